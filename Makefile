@@ -1,0 +1,37 @@
+TARGET ?= cuda
+ARGS ?=
+PYTHON ?= python3
+
+NOX := .venv/bin/nox
+
+.PHONY: help image demo test-fast test test-all clean
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+image: .venv/ready ## build an image: TARGET=cuda, ARGS="--src . --tag mine"
+	@$(NOX) -s image -- $(TARGET) $(ARGS)
+
+demo: .venv/ready ## build cuda, then rehearse GRPO on two nodes into runs/demo/
+	@$(NOX) -s demo
+
+test-fast: .venv/ready ## ruff, mypy and the tests that need no Docker
+	@$(NOX) -s lint test-fast -- $(ARGS)
+
+test: .venv/ready ## test-fast, clusters of slim containers and one cuda rehearsal
+	@$(NOX) -s lint test -- $(ARGS)
+
+test-all: .venv/ready ## every test, the long ones too
+	@$(NOX) -s lint test-all -- $(ARGS)
+
+clean: ## remove the virtual environment and the tools' caches
+	rm -rf .venv .nox .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+
+.venv/ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "rlbake needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	@echo "Installing rlbake and its tools into .venv"
+	@$(PYTHON) -m venv .venv || \
+		{ echo "Could not make .venv. On Debian and Ubuntu: apt-get install python3-venv" >&2; exit 1; }
+	@.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@

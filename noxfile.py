@@ -1,0 +1,57 @@
+"""The sessions behind the Makefile. They run in the environment that holds nox: Make's .venv."""
+
+import shutil
+import sys
+
+import nox
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "test-fast"]
+nox.options.stop_on_first_error = True
+
+
+def run(session: nox.Session, module: str, *arguments: str) -> None:
+    session.run(sys.executable, "-m", module, *arguments)
+
+
+@nox.session
+def image(session: nox.Session) -> None:
+    """Build an image; the arguments are those of `rlbake build`."""
+    run(session, "rlbake", "build", *session.posargs)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Build cuda, then rehearse GRPO on two nodes."""
+    run(session, "rlbake", "build", "cuda")
+    shutil.rmtree("runs/demo", ignore_errors=True)
+    run(session, "rlbake", "run", "cuda", "--nodes=2", "--rehearse", "--offline", "--out=runs/demo", "--", "grpo.sh")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, types, and that the committed Dockerfiles match their templates."""
+    run(session, "ruff", "check")
+    run(session, "ruff", "format", "--check")
+    run(session, "mypy")
+    run(session, "rlbake", "render", "--check")
+
+
+@nox.session(name="test-fast")
+def test_fast(session: nox.Session) -> None:
+    """Run the tests that need no Docker."""
+    run(session, "pytest", "-m", "not docker and not long", *session.posargs)
+
+
+@nox.session
+def test(session: nox.Session) -> None:
+    """Run what CI runs."""
+    run(session, "rlbake", "doctor")
+    run(session, "pytest", "-m", "not long", *session.posargs)
+
+
+@nox.session(name="test-all")
+def test_all(session: nox.Session) -> None:
+    """Run every test."""
+    run(session, "rlbake", "doctor")
+    run(session, "pytest", *session.posargs)
