@@ -1,0 +1,3 @@
+from rlboot.cli import main
+
+main()

@@ -1,0 +1,108 @@
+"""The `rlboot` command: a job, a bare shell, or one of a few subcommands."""
+
+import argparse
+import json
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+from rlboot import console
+from rlboot.boot import boot
+from rlboot.command import SHELLS
+from rlboot.image import Image
+from rlboot.platforms import Surroundings, discover
+from rlboot.verdict import UsageError, VerdictError
+
+_DESCRIPTION = """\
+Find this node's peers, form a Ray cluster, and run COMMAND once, on the head.
+Every node exits with the job's code. With no COMMAND, or with `train`, the job is $TRAIN_SCRIPT.
+
+example, on each of two nodes:
+  RLBOOT_NODES=2 RLBOOT_RANK=0 RLBOOT_HEAD=first-host rlboot grpo.sh trainer.total_epochs=1
+"""
+# How long rlboot waits, at its end, for a reader that takes none of its output.
+_SECONDS_FOR_A_STUCK_READER = 120
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message.capitalize()}.", f"See `{self.prog} --help`.")
+
+
+def main() -> NoReturn:
+    try:
+        exit_code = _run(sys.argv[1:])
+    except VerdictError as error:
+        console.say(error.verdict.sentence)
+        exit_code = error.verdict.exit_code
+    console.flush(_SECONDS_FOR_A_STUCK_READER)
+    sys.exit(exit_code)
+
+
+def _run(arguments: list[str]) -> int:
+    if arguments and Path(arguments[0]).name == "rlboot":  # as in `docker run IMAGE rlboot info`
+        arguments = arguments[1:]
+    first = arguments[0] if arguments else ""
+    if first == "--":
+        return boot(arguments[1:])
+    if len(arguments) == 1 and Path(first).name in SHELLS and os.isatty(0):
+        _become_shell(first)
+    if first in _SUBCOMMANDS or first.startswith("-"):
+        options = _parser().parse_args(arguments)
+        _print(_SUBCOMMANDS[options.subcommand](options), as_json=options.json)
+        return 0
+    return boot(arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="rlboot",
+        usage="rlboot [--] COMMAND...\n       rlboot SUBCOMMAND [--json] ...",
+        description=_DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subcommands = parser.add_subparsers(prog="rlboot", title="subcommands", dest="subcommand", required=True)
+    made = {}
+    for name, function in _SUBCOMMANDS.items():
+        made[name] = subcommands.add_parser(name, help=function.__doc__, description=function.__doc__)
+        made[name].add_argument("--json", action="store_true", help="print one JSON object")
+    made["discover"].add_argument("--root", type=Path, default="/", metavar="DIR", help="read platform files under DIR")
+    made["discover"].add_argument("--hostname", metavar="NAME", help="act as the host with this name")
+    return parser
+
+
+def _discover(options: argparse.Namespace) -> dict[str, object]:
+    """Show the cluster that this node would join, using no network."""
+    cluster = discover(Surroundings(os.environ, options.root, options.hostname or socket.gethostname()))
+    return {"platform": cluster.platform, "nodes": cluster.nodes, "rank": cluster.rank, "head": cluster.head}
+
+
+def _info(_options: argparse.Namespace) -> dict[str, object]:
+    """Show what the image holds."""
+    image = Image.load()
+    about = {"target": image.target, "inputs": image.inputs, "trainer": image.trainer, "engine": image.engine}
+    return {**about, "versions": image.versions()}
+
+
+_SUBCOMMANDS = {"discover": _discover, "info": _info}
+
+
+def _print(answer: Mapping[str, object], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(answer))
+        return
+    for key, value in answer.items():
+        if isinstance(value, Mapping):
+            _print(value, as_json=False)
+        elif value is not None:
+            print(f"{key:<14}{value}")
+
+
+def _become_shell(shell: str) -> NoReturn:
+    try:
+        os.execvp(shell, [shell])
+    except OSError as error:
+        raise UsageError(f"Could not start {shell}: {error.strerror}.", "Try bash.") from error

@@ -1,0 +1,79 @@
+"""stdout and stderr, written by threads, so that a reader who stops reading never holds up a heartbeat."""
+
+import os
+import select
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from queue import SimpleQueue
+
+_PIECE = 64 * 1024
+
+
+class Sink:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._queue: SimpleQueue[bytes] = SimpleQueue()
+        self._accepted = self._written = 0
+        self.mid_line = False
+        threading.Thread(target=self._write_for_ever, daemon=True).start()
+
+    @property
+    def backlog(self) -> int:
+        return self._accepted - self._written
+
+    def write(self, data: bytes) -> None:
+        self._accepted += len(data)
+        self.mid_line = not data.endswith(b"\n")
+        self._queue.put(data)
+
+    def flush(self, patience: float) -> None:
+        """Wait until all is written, or until the reader has taken nothing for `patience` seconds."""
+        backlog, since = self.backlog, time.monotonic()
+        while self.backlog and time.monotonic() - since < patience:
+            time.sleep(0.005)
+            if self.backlog < backlog:
+                backlog, since = self.backlog, time.monotonic()
+
+    def _write_for_ever(self) -> None:
+        while True:
+            rest = memoryview(self._queue.get())
+            while rest:
+                try:
+                    taken = os.write(self._fd, rest[:_PIECE])
+                except BlockingIOError:
+                    select.select([], [self._fd], [])
+                    continue
+                except OSError:  # the reader has gone, which is no reason to end the job
+                    taken = len(rest)
+                rest = rest[taken:]
+                self._written += taken
+
+
+@cache
+def stdout() -> Sink:
+    return Sink(1)
+
+
+@cache
+def stderr() -> Sink:
+    """The same sink as stdout when both go to one place, so that lines keep their order."""
+    with suppress(OSError):
+        if os.path.sameopenfile(1, 2):
+            return stdout()
+    return Sink(2)
+
+
+def say(message: str) -> None:
+    lines = "".join(f"rlboot: {line}\n" for line in message.splitlines())
+    stderr().write((("\n" if stderr().mid_line else "") + lines).encode(errors="backslashreplace"))
+
+
+def flush(patience: float) -> None:
+    for sink in {stdout(), stderr()}:
+        sink.flush(patience)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

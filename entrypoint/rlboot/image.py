@@ -1,0 +1,43 @@
+"""What the image that rlboot runs in is made of."""
+
+import json
+import os
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from rlboot.records import decode
+
+_MANIFEST = Path("/opt/rlbake/image.json")
+
+
+@dataclass(frozen=True)
+class GpuSupport:
+    vendor: str
+    minimum_driver: int
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Image:
+    target: str | None = None
+    trainer: str | None = None
+    engine: str | None = None
+    gpu: GpuSupport | None = None
+    packages: tuple[str, ...] = ("ray",)
+
+    @classmethod
+    def load(cls) -> "Image":
+        """The manifest that `rlbake build` wrote. Outside such an image, only Ray is assumed."""
+        return decode(cls, json.loads(_MANIFEST.read_text())) if _MANIFEST.exists() else cls()
+
+    @property
+    def inputs(self) -> str | None:
+        """The hash of all that went into the build."""
+        return os.environ.get("RLBAKE_INPUTS") or None
+
+    def versions(self) -> dict[str, str]:
+        """Read from the installed packages' metadata, without importing them."""
+        found = {name: next(iter(metadata.distributions(name=name)), None) for name in self.packages}
+        return {"python": platform.python_version(), **{name: dist.version for name, dist in found.items() if dist}}

@@ -1,0 +1,66 @@
+"""This node's network interfaces, read without sending a packet."""
+
+import fcntl
+import ipaddress
+import socket
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+_SIOCGIFADDR = 0x8915
+LOOPBACK = "127.0.0.1"
+
+
+def names() -> list[str]:
+    return [name for _index, name in socket.if_nameindex()]
+
+
+def holder_of(address: str) -> str | None:
+    """The interface that has this address."""
+    return next((name for name, own in _addresses() if own == address), None)
+
+
+def own_address() -> str:
+    """The address on the default route's interface, else any but loopback."""
+    default = None
+    with suppress(OSError):
+        routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()]
+        default = next((route[0] for route in routes if route[1] == "00000000"), None)
+    outward = [(name, address) for name, address in _addresses() if _is_outward(address)]
+    return next((address for name, address in outward if name == default), outward[0][1] if outward else LOOPBACK)
+
+
+def as_others_see(socket_address: str) -> str:
+    """The address to give Ray for the local end of a link. Ray does not keep a loopback address."""
+    return own_address() if ipaddress.ip_address(socket_address).is_loopback else socket_address
+
+
+def free_port(preferred: int = 0) -> int:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", preferred))
+        except OSError:
+            probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _is_outward(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return not parsed.is_loopback and not parsed.is_link_local
+
+
+def _addresses() -> list[tuple[str, str]]:
+    found = []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for name in names():
+            with suppress(OSError):  # it has no IPv4 address
+                reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("40s", name.encode()))
+                found.append((name, socket.inet_ntoa(reply[20:24])))
+    with suppress(OSError):
+        for digits, *_, name in map(str.split, Path("/proc/net/if_inet6").read_text().splitlines()):
+            found.append((name, str(ipaddress.IPv6Address(bytes.fromhex(digits)))))
+    return found

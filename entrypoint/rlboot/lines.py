@@ -1,0 +1,34 @@
+"""Cut a stream of bytes into blocks of whole lines, in bounded memory."""
+
+import re
+
+LONGEST_LINE = 64 * 1024
+_OVERLAP = 512
+_COLOUR = re.compile(r"(?:\x1b|#033|\\x1b|\\033|\\u001[bB]|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
+
+
+class LineBlocks:
+    """A line past the limit comes out in pieces, which overlap so that no phrase is cut in two."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # progress bars end their lines with CR
+        end = chunk.rfind(b"\n") + 1
+        if end:
+            block, self._rest = bytes(self._rest) + chunk[:end], bytearray(chunk[end:])
+            return block
+        self._rest += chunk
+        if len(self._rest) <= LONGEST_LINE:
+            return b""
+        block, self._rest = bytes(self._rest) + b"\n", self._rest[-_OVERLAP:]
+        return block
+
+    def finish(self) -> bytes:
+        return self.feed(b"\n") if self._rest else b""
+
+
+def plain(block: bytes) -> str:
+    """Text without colour codes, whether they are raw or were escaped by a log collector."""
+    return _COLOUR.sub("", block.decode(errors="replace"))

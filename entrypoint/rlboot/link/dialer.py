@@ -1,0 +1,86 @@
+"""A worker's end of the link: dial the head until it answers, and redial when the connection breaks."""
+
+import asyncio
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from rlboot.facts import Facts
+from rlboot.link import handshake
+from rlboot.link.channel import Channel
+from rlboot.link.handshake import Hello, Membership, RefusedError
+from rlboot.link.wire import Connection, WireError
+from rlboot.settings import Settings
+
+_SECONDS_TO_CONNECT = 5
+_SECONDS_TO_RECONNECT = 1
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+
+
+class Dialer:
+    def __init__(self, head: str, membership: Membership, settings: Settings, facts_at: Callable[[str], Facts]) -> None:
+        """`facts_at` gives this node's facts, once its own address on the way to the head is known."""
+        self._head, self._membership, self._settings, self._facts_at = head, membership, settings, facts_at
+        self._process = secrets.token_hex(8)
+        self._keeper: asyncio.Task[None] | None = None
+        self.obstacle = "its name does not resolve"
+
+    async def join(self, on_lost: Callable[[str], None]) -> Channel:
+        """Keeps trying until it is cancelled, or the head refuses this node."""
+        started = time.monotonic()
+        while True:
+            for address in await self._resolve():
+                if connection := await self._dial(address, is_redial=False):
+                    channel = Channel(self._settings.lost_timeout, on_lost)
+                    self._keeper = asyncio.create_task(self._keep(channel, connection))
+                    return channel
+            await asyncio.sleep(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - started) / 50))
+
+    async def _keep(self, channel: Channel, connection: Connection) -> None:
+        await channel.serve(connection)
+        with suppress(RefusedError):  # another head has the address now, so ours is lost
+            while not channel.lost.is_set():
+                if again := await self._dial(connection.remote_address, is_redial=True):
+                    await channel.serve(again)
+                await asyncio.sleep(_SHORTEST_PAUSE)
+
+    async def _dial(self, address: str, *, is_redial: bool) -> Connection | None:
+        try:
+            opening = asyncio.open_connection(address, self._settings.port)
+            timeout = _SECONDS_TO_RECONNECT if is_redial else _SECONDS_TO_CONNECT
+            connection = Connection(*await asyncio.wait_for(opening, timeout))
+        except (OSError, asyncio.TimeoutError) as error:
+            refused = isinstance(error, ConnectionRefusedError)
+            self.obstacle = f"nothing listens there on {address}" if refused else f"{address} does not answer"
+            return None
+        hello = Hello(self._membership, self._facts_at(connection.local_address), self._process, is_redial)
+        try:
+            greeting = handshake.as_worker(connection, self._settings.token, hello)
+            await asyncio.wait_for(greeting, handshake.SECONDS_ALLOWED)
+        except BaseException as error:
+            connection.close()
+            if not isinstance(error, WireError | asyncio.TimeoutError):
+                raise
+            self.obstacle = f"what listens there on {address} does not answer as rlboot"
+            return None
+        return connection
+
+    async def _resolve(self) -> list[str]:
+        found: Future[list[str]] = Future()
+        found.set_running_or_notify_cancel()
+
+        def look_up() -> None:
+            try:
+                entries = socket.getaddrinfo(self._head, None, type=socket.SOCK_STREAM)
+            except (OSError, UnicodeError):
+                entries = []
+            entries.sort(key=lambda entry: entry[0] != socket.AF_INET)  # Ray is surest with IPv4
+            found.set_result([str(entry[4][0]) for entry in entries])
+
+        # Not asyncio's own threads: at exit, it would wait for a look-up that hangs.
+        threading.Thread(target=look_up, daemon=True).start()
+        return await asyncio.wrap_future(found)

@@ -1,0 +1,116 @@
+"""The head's end of the link: admit one worker for each rank, and turn everything else away."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rlboot.console import say
+from rlboot.facts import Facts
+from rlboot.link import handshake
+from rlboot.link.channel import Channel, Topic
+from rlboot.link.handshake import Hello, Membership, RefusedError
+from rlboot.link.wire import Connection, WireError
+from rlboot.records import Record
+from rlboot.settings import Settings
+
+_MOST_STRANGERS = 1024
+_COMPLAINTS_PRINTED = 20
+
+
+@dataclass(frozen=True)
+class Peer:
+    facts: Facts
+    process: str
+    channel: Channel
+
+
+class Hub:
+    def __init__(
+        self,
+        membership: Membership,
+        settings: Settings,
+        on_join: Callable[[Peer], None],
+        on_lost: Callable[[Facts, str], None],
+    ) -> None:
+        self._membership, self._settings, self._on_join, self._on_lost = membership, settings, on_join, on_lost
+        self.peers: dict[int, Peer] = {}
+        # The head's own address, as the first worker reached it.
+        self.first_contact: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.complete = asyncio.Event()
+        self._announced: list[bytes] = []
+        self._strangers: dict[Connection, None] = {}  # a set that keeps its order
+        self._complaints = 0
+        self._server: asyncio.Server | None = None
+        if membership.nodes == 1:
+            self.complete.set()
+
+    async def listen(self) -> None:
+        self._server = await asyncio.start_server(self._greet, port=self._settings.port, backlog=_MOST_STRANGERS)
+
+    def missing(self) -> list[int]:
+        return [rank for rank in range(1, self._membership.nodes) if rank not in self.peers]
+
+    def announce(self, topic: Topic[Record], value: Record) -> None:
+        """Post to every worker, those that join later included."""
+        self._announced.append(topic.message(value))
+        for peer in self.peers.values():
+            peer.channel.post(self._announced[-1])
+
+    async def collect(self, topic: Topic[Record], timeout: float | None = None) -> dict[int, Record]:
+        """Each worker's post on a topic, by rank. Workers that are lost, or too late, are left out."""
+        peers = dict(self.peers)
+        posts = await asyncio.gather(*(peer.channel.hear_unless_lost(topic, timeout) for peer in peers.values()))
+        return {rank: post for rank, post in zip(peers, posts, strict=True) if post is not None}
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for stranger in self._strangers:
+            stranger.close()
+        for peer in self.peers.values():
+            peer.channel.close()
+
+    async def _greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connection = Connection(reader, writer)
+        if len(self._strangers) >= _MOST_STRANGERS:
+            next(iter(self._strangers)).close()
+        self._strangers[connection] = None
+        try:
+            greeting = handshake.as_head(connection, self._settings.token, self._admit)
+            hello = await asyncio.wait_for(greeting, handshake.SECONDS_ALLOWED)
+        except (RefusedError, WireError, asyncio.TimeoutError) as reason:
+            self._complain(
+                f"turned away a connection from {connection.remote_address}: {str(reason) or 'it was silent'}"
+            )
+            connection.close()
+            return
+        finally:
+            del self._strangers[connection]
+        if not self.first_contact.done():
+            self.first_contact.set_result(connection.local_address)
+        await self.peers[hello.facts.rank].channel.serve(connection)
+
+    def _admit(self, hello: Hello) -> None:
+        facts, theirs, ours = hello.facts, hello.membership, self._membership
+        if theirs.job != ours.job:
+            raise RefusedError(f"it belongs to another job, {theirs.job[:80]!r}")
+        if theirs.nodes != ours.nodes or not 0 < facts.rank < ours.nodes:
+            raise RefusedError(f"it is rank {facts.rank} of {theirs.nodes} nodes, but the head's job has {ours.nodes}")
+        if holder := self.peers.get(facts.rank):
+            if holder.process != hello.process:
+                raise RefusedError(f"rank {facts.rank} is already taken, by {holder.facts.name}")
+            return
+        if hello.is_redial:
+            raise RefusedError("it belongs to an earlier run of this job")
+        channel = Channel(self._settings.lost_timeout, lambda reason: self._on_lost(facts, reason))
+        self.peers[facts.rank] = Peer(facts, hello.process, channel)
+        for message in self._announced:
+            channel.post(message)
+        self._on_join(self.peers[facts.rank])
+        if len(self.peers) == ours.nodes - 1:
+            self.complete.set()
+
+    def _complain(self, complaint: str) -> None:
+        self._complaints += 1
+        if self._complaints <= _COMPLAINTS_PRINTED:
+            say(complaint + ("; no more of these will be printed" if self._complaints == _COMPLAINTS_PRINTED else ""))

@@ -1,0 +1,88 @@
+"""The state that all steps of a node's life share, and the rule that the first cause wins."""
+
+import asyncio
+import os
+import socket
+import tempfile
+import traceback
+from collections.abc import Coroutine
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rlboot import facts, gpus, interfaces, trainers
+from rlboot.facts import Facts
+from rlboot.image import Image
+from rlboot.platforms import Cluster
+from rlboot.processes import Processes
+from rlboot.report import Phases, Report
+from rlboot.settings import Settings
+from rlboot.verdict import Outcome, Verdict, VerdictError
+
+
+class Node:
+    def __init__(self, cluster: Cluster, settings: Settings, image: Image) -> None:
+        self.cluster, self.settings, self.image = cluster, settings, image
+        self.trainer = trainers.of(image)
+        self.processes = Processes()
+        self.phases = Phases()
+        # The environment of every child. Each step adds what it has learned.
+        self.env = {name: value for name, value in os.environ.items() if name != "RLBOOT_TOKEN"}
+        self.facts = Facts(
+            rank=cluster.rank,
+            name=cluster.host(cluster.rank) or socket.gethostname(),
+            inputs=image.inputs,
+            versions=image.versions(),
+            rehearsing=settings.rehearse,
+            gpus=gpus.Gpus(),
+            shared_memory=facts.free_shared_memory(),
+        )
+        self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @cached_property
+    def output(self) -> Path:
+        return self.settings.output or self.cluster.output or Path(tempfile.mkdtemp(prefix="rlboot-"))
+
+    async def find_gpus(self) -> None:
+        if not self.settings.rehearse:
+            self.facts = replace(self.facts, gpus=await gpus.find(self.processes, self.env))
+
+    def settle_on(self, socket_address: str | None) -> None:
+        """Take this end of the link as the node's address: it is the one that the others are known to reach."""
+        address = interfaces.as_others_see(socket_address) if socket_address else interfaces.own_address()
+        self.facts = replace(self.facts, address=address)
+
+    def decide(self, verdict: Verdict) -> None:
+        if not self.verdict.done():
+            self.verdict.set_result(verdict)
+
+    def background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Run `work` until it ends or `cancel_work` is called. If it fails, that is the verdict."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._judge)
+        self._tasks.append(task)
+        return task
+
+    async def cancel_work(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def report(self, verdict: Verdict) -> Report:
+        cluster, rehearsal = self.cluster, self.settings.rehearse
+        return Report(verdict, cluster.platform, cluster.nodes, rehearsal, (self.facts,), self.phases.seconds)
+
+    def _judge(self, task: "asyncio.Task[None]") -> None:
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, VerdictError):
+            self.decide(error.verdict)
+        elif isinstance(error, OSError):
+            fix = "Check that node's disk, permissions and limits."
+            self.decide(Outcome.LOST.because(f"rlboot failed on {self.facts.label}: {error}.", fix))
+        elif error:
+            evidence = "".join(traceback.format_exception(error))[-4000:]
+            self.decide(
+                Outcome.LOST.because(f"rlboot failed on {self.facts.label}.", "It is a bug.", evidence=evidence)
+            )

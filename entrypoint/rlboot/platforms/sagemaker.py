@@ -1,0 +1,104 @@
+"""Amazon SageMaker training jobs, and its SDK's local mode."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from rlboot.platforms.base import (
+    Cluster,
+    Platform,
+    Surroundings,
+    checked_hosts,
+    disagreement,
+    json_object,
+    parse_json,
+)
+from rlboot.verdict import UsageError
+
+RESOURCE_CONFIG = "/opt/ml/input/config/resourceconfig.json"
+_GPU_TYPE = re.compile(r"ml\.[gp][0-9]")
+_HOST_NAME = re.compile(r"[\w.:-]*")
+
+
+def read(around: Surroundings) -> Cluster:
+    config, hosts_source, current_source = _configuration(around)
+    hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural)
+    current = str(config.get("current_host") or "").strip()
+    if around.get("SM_HOSTS") and set(listed := _sm_hosts(around)) != set(hosts):
+        raise disagreement("SM_HOSTS", ", ".join(listed), hosts_source, ", ".join(hosts))
+    if (named := around.get("SM_CURRENT_HOST")) and named != current:
+        raise disagreement("SM_CURRENT_HOST", named, current_source, current or "nothing")
+    if current not in hosts:
+        raise UsageError(
+            f"{current_source} is {current!r}, which {hosts_source} does not list.", "Correct one of them."
+        )
+    head = min(_head_candidates(config.get("instance_groups") or [], hosts), key=_natural)
+    ranked = (head, *(host for host in hosts if host != head))
+    return Cluster(
+        nodes=len(ranked),
+        rank=ranked.index(current),
+        head=head,
+        hosts=ranked,
+        job=around.get("TRAINING_JOB_NAME") or "",
+        interface=str(config.get("network_interface_name") or "").strip() or None,
+        output=Path("/opt/ml/output/data"),
+    )
+
+
+def _configuration(around: Surroundings) -> tuple[dict[str, Any], str, str]:
+    """The resource configuration, and what to call its host list and its current host in an error."""
+    if around.path(RESOURCE_CONFIG).exists():
+        source, config = RESOURCE_CONFIG, around.json_file(RESOURCE_CONFIG, RESOURCE_CONFIG)
+    elif text := around.get("SM_RESOURCE_CONFIG"):
+        source, config = "SM_RESOURCE_CONFIG", parse_json(text, "SM_RESOURCE_CONFIG")
+    elif around.first_set("SM_HOSTS", "SM_CURRENT_HOST"):
+        around.require("SM_HOSTS", "SM_CURRENT_HOST")
+        return (
+            {"hosts": _sm_hosts(around), "current_host": around.get("SM_CURRENT_HOST")},
+            "SM_HOSTS",
+            "SM_CURRENT_HOST",
+        )
+    else:
+        raise UsageError(f"TRAINING_JOB_ARN is set, but {RESOURCE_CONFIG} is missing.", "Mount it, or unset that.")
+    return json_object(config, source), f"hosts in {source}", f"current_host in {source}"
+
+
+def _sm_hosts(around: Surroundings) -> tuple[str, ...]:
+    """SM_HOSTS as JSON, as a Python list, or with bare commas."""
+    text = around.text("SM_HOSTS")
+    items = (text[1:-1] if text[0] + text[-1] == "[]" else text).split(",")
+    names = [item[1:-1].strip() if item[:1] + item[-1:] in ('""', "''") else item for item in map(str.strip, items)]
+    if not all(map(_HOST_NAME.fullmatch, names)):
+        raise UsageError(f"SM_HOSTS is {text[:80]!r}, which is not a list of hosts.", 'Write ["algo-1","algo-2"].')
+    return checked_hosts(names, "SM_HOSTS")
+
+
+def _head_candidates(groups: object, hosts: list[str]) -> list[str]:
+    """The head should have GPUs, since it is where the trainer starts."""
+    if not isinstance(groups, list):
+        raise UsageError("instance_groups in the resource configuration is not a list.", "Correct it.")
+    by_name: list[str] = []
+    by_type: list[str] = []
+    for group in (json_object(entry, "An entry of instance_groups") for entry in groups):
+        members = list(checked_hosts(group.get("hosts"), "hosts in instance_groups"))
+        if strangers := [member for member in members if member not in hosts]:
+            raise UsageError(f"instance_groups lists {strangers[0]}, which hosts does not.", "Correct one of them.")
+        if str(group.get("instance_group_name")).strip() == "gpu_group":
+            by_name = by_name or members
+        if _GPU_TYPE.match(str(group.get("instance_type")).strip()):
+            by_type = by_type or members
+    return by_name or by_type or hosts
+
+
+def _natural(host: str) -> tuple[list[int | str], str]:
+    """Sorts algo-2 before algo-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]{1,18})", host))], host
+
+
+PLATFORM = Platform(
+    "sagemaker",
+    (RESOURCE_CONFIG, "SM_RESOURCE_CONFIG", "SM_HOSTS", "SM_CURRENT_HOST", "TRAINING_JOB_ARN"),
+    read,
+    "The file, else `SM_RESOURCE_CONFIG`, else `SM_HOSTS` with `SM_CURRENT_HOST`. The head is the first host of the"
+    " group `gpu_group`, else of the first group with GPUs, else of all.",
+)

@@ -1,0 +1,154 @@
+"""What rlboot puts right on a node before Ray starts there. It never replaces a value that the user set."""
+
+import os
+import resource
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rlboot import facts, interfaces, ray_node
+from rlboot.console import say
+from rlboot.node import Node
+
+MIB = 1024 * 1024
+_OPEN_FILES = 65536
+_LONGEST_RAY_FOLDER = 32  # Ray adds about 70 bytes, and a socket's path holds 107
+_LARGEST_OBJECT_STORE = 200 * 1000**3
+_LARGEST_STORE_ON_DISK = 9 * 1000**3  # Ray refuses to put more than 10 GB there
+_SMALLEST_USEFUL_SHM = 256 * MIB
+_SHM_LEFT_FOR_NCCL = 2048 * MIB
+_CACHES = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "VLLM_CACHE_ROOT": "vllm",
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    note: str
+    env: dict[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    ray_options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fix:
+    name: str
+    meaning: str
+    make: Callable[[Node], Change | None]
+
+
+def apply(node: Node) -> list[str]:
+    """Make the changes, say what they are, and return the options that they add to `ray start`."""
+    options: list[str] = []
+    for fix in FIXES:
+        if fix.name not in node.settings.skip and (change := fix.make(node)):
+            say(f"{fix.name}: {change.note}")
+            node.env |= change.env
+            for name in change.unset:
+                del node.env[name]
+            options += change.ray_options
+    return options
+
+
+def _open_files(node: Node) -> Change | None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft >= _OPEN_FILES:
+        return None
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES), hard))
+    if hard < _OPEN_FILES:
+        return Change(f"warning: the limit is {hard} at most. If Ray runs out, raise it: --ulimit nofile={_OPEN_FILES}")
+    return Change(f"raised the limit from {soft} to {_OPEN_FILES}")
+
+
+def _interface(node: Node) -> Change | None:
+    variables = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+    unset = [name for name in variables if not node.env.get(name)]
+    named = node.cluster.interface if unset == list(variables) else None
+    interface = named if named in interfaces.names() else interfaces.holder_of(node.facts.address)
+    if not unset or not interface:
+        return None
+    return Change(f"set {' and '.join(unset)} to {interface}", dict.fromkeys(unset, interface))
+
+
+def _home(node: Node) -> Change | None:
+    home = node.env.get("HOME", "")
+    with suppress(OSError):
+        if home:
+            tempfile.TemporaryFile(dir=home).close()
+            return None
+    spare = tempfile.mkdtemp(prefix="rlboot-home-")
+    env = {"HOME": spare, "USER": node.env.get("USER") or f"uid{os.getuid()}"}  # torch asks who the user is
+    if os.path.isdir(models := Path(home, ".cache/huggingface")) and "HF_HOME" not in node.env:  # noqa: PTH112
+        env["HF_HOME"] = str(models)
+    return Change(f"{home or 'HOME'} is not writable, so HOME is now {spare}", env)
+
+
+def _caches(node: Node) -> Change | None:
+    unset = [name for name in _CACHES if not node.env.get(name)]
+    if not node.image.gpu or not unset:
+        return None
+    folder = tempfile.mkdtemp(prefix="rlboot-cache-", dir=_local_temp())
+    return Change(f"kernels compile into {folder}, on this node", {name: f"{folder}/{_CACHES[name]}" for name in unset})
+
+
+def _ray_folder(node: Node) -> Change | None:
+    folder = ray_node.temp_folder(node.env)
+    if len(bytes(folder)) <= _LONGEST_RAY_FOLDER and os.access(folder if folder.exists() else folder.parent, os.W_OK):
+        return None
+    spare = tempfile.mkdtemp(prefix="rl", dir=_local_temp())
+    return Change(f"Ray cannot keep its sockets under {folder}, so it uses {spare}", {"RAY_TMPDIR": spare})
+
+
+def _object_store(node: Node) -> Change | None:
+    usual, shm = min(int(0.3 * facts.memory_limit()), _LARGEST_OBJECT_STORE), node.facts.shared_memory
+    room = shm - min(shm // 2, _SHM_LEFT_FOR_NCCL)
+    if room >= usual or any(name.startswith("RAY_DEFAULT_OBJECT_STORE_") for name in node.env):
+        return None
+    if shm < _SMALLEST_USEFUL_SHM:
+        size = min(usual, _LARGEST_STORE_ON_DISK)
+        note = f"/dev/shm has only {shm // MIB} MiB, so Ray keeps its objects on disk, which is slow. Raise --shm-size"
+        return Change(f"warning: {note}", ray_options=(f"--object-store-memory={size}",))
+    return Change(f"{room // MIB} MiB, so that it fits /dev/shm", ray_options=(f"--object-store-memory={room}",))
+
+
+def _cpus(node: Node) -> Change | None:
+    real, needed = facts.usable_cpus(), node.trainer.cpus_needed(node.facts.ray_gpus)
+    if real >= needed:
+        return None
+    return Change(
+        f"Ray gets {needed} logical CPUs on {real} real ones, since with fewer the trainer would wait for ever",
+        {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"},  # or one idle worker for each
+        ray_options=(f"--num-cpus={needed}",),
+    )
+
+
+def _visible_devices(node: Node) -> Change | None:
+    # Slurm can set AMD's variables on any node. verl refuses them beside NVIDIA's.
+    stray = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] if node.facts.gpus.count else []
+    if node.settings.rehearse:  # Ray would hold the one logical GPU against any list
+        stray = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
+    found = tuple(name for name in stray if name in node.env)
+    return Change(f"unset {' and '.join(found)}, which cannot apply here", unset=found) if found else None
+
+
+def _local_temp() -> str | None:
+    """/tmp where it can be written: a scheduler's TMPDIR may be long, or on a shared disk."""
+    return "/tmp" if os.access("/tmp", os.W_OK) else None
+
+
+FIXES = (
+    Fix("open-files", f"Raises the limit on open files to {_OPEN_FILES}.", _open_files),
+    Fix("interface", "Points NCCL and Gloo at the interface that reaches the other nodes.", _interface),
+    Fix("home", "Replaces a HOME that cannot be written.", _home),
+    Fix("caches", "Keeps compiled kernels on the node's own disk, where nodes cannot race.", _caches),
+    Fix("ray-folder", "Moves Ray's folder when its path is too long for a socket, or is not writable.", _ray_folder),
+    Fix("object-store", "Sizes Ray's object store to fit /dev/shm, and leaves room there for NCCL.", _object_store),
+    Fix("cpus", "Gives Ray the logical CPUs that the trainer needs to place its actors.", _cpus),
+    Fix("visible-devices", "Unsets lists of visible devices that are for another kind of GPU.", _visible_devices),
+)

@@ -1,0 +1,38 @@
+"""nodes.py NODES GPUS: wait until Ray has that many living nodes and GPUs, and give each node's GPU count."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import ray
+
+_POLL_SECONDS = 0.1
+
+
+def counter() -> Callable[[], list[int]]:
+    try:
+        # Private, but unlike ray.init() it starts no workers.
+        gcs = ray._raylet.GcsClient(address=os.environ["RAY_ADDRESS"])
+
+        def ask_gcs() -> list[int]:
+            living = [node for node in gcs.get_all_node_info().values() if node.state == node.ALIVE]
+            return [int(node.resources_total.get("GPU", 0)) for node in living]
+
+        ask_gcs()
+    except (AttributeError, TypeError):
+        ray.init(log_to_driver=False)
+        return lambda: [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
+    return ask_gcs
+
+
+if __name__ == "__main__":
+    nodes, gpus = map(int, sys.argv[1:])
+    count, last = counter(), None
+    while len(found := count()) < nodes or sum(found) < gpus:
+        if found != last:
+            print(f"Ray has {len(found)} of {nodes} nodes, and {sum(found)} of {gpus} GPUs", flush=True)
+        last = found
+        time.sleep(_POLL_SECONDS)
+    print("ANSWER", json.dumps(found))

@@ -1,0 +1,111 @@
+"""Start Ray on this node, and notice when it dies."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlboot import interfaces
+from rlboot.console import count
+from rlboot.node import Node
+from rlboot.processes import Finished, describe_exit
+from rlboot.verdict import Outcome, VerdictError
+
+GCS_PORT = 6379
+SECONDS_TO_START = 300
+_PROBES = Path(__file__).with_name("probes")
+_LINES_QUOTED = 15
+
+# Even with statistics off, a Ray head posts one report. A URL that is none stops it before any connection.
+PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """How to join the head's Ray. The token is None when every node can work it out for itself."""
+
+    address: str
+    auth_mode: str
+    token: str | None
+
+
+async def start_head(node: Node, port: int, options: list[str]) -> None:
+    dashboard = node.settings.dashboard
+    head = [
+        "--head",
+        f"--port={port}",
+        f"--ray-client-server-port={interfaces.free_port()}",
+        *([f"--dashboard-host={dashboard}"] if dashboard else ["--include-dashboard=false"]),
+    ]
+    await _start(node, [*head, *options], ("gcs_server", "raylet"))
+
+
+async def start_worker(node: Node, address: str, options: list[str]) -> None:
+    await _start(node, [f"--address={address}", *options], ("raylet",))
+
+
+async def await_cluster(node: Node, nodes: int, gpus: int) -> list[int]:
+    """Wait until Ray itself counts that many living nodes and GPUs. Returns each node's GPUs."""
+    census = await probe(node, "nodes", str(nodes), str(gpus))
+    if not isinstance(found := answer_of(census), list):
+        raise VerdictError(
+            Outcome.NOT_FORMED.because(
+                f"Ray at {node.env['RAY_ADDRESS']} did not come to have {count(nodes, 'node')}.",
+                "Check that nodes have all TCP ports open to each other.",
+                evidence=last_lines(census.output),
+            )
+        )
+    return found
+
+
+async def probe(node: Node, name: str, *arguments: str, timeout: float = SECONDS_TO_START) -> Finished:
+    """Run one of the scripts in probes/, which may import Ray and torch as rlboot itself may not."""
+    return await node.processes.run([sys.executable, str(_PROBES / f"{name}.py"), *arguments], node.env, timeout)
+
+
+def answer_of(probe_run: Finished) -> object:
+    """What a probe printed after its marker, or None if it never got that far."""
+    _, marker, answer = probe_run.output.rpartition("ANSWER ")
+    return json.loads(answer.splitlines()[0]) if marker and probe_run.exit_code == 0 else None
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
+
+
+def temp_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("RAY_TMPDIR") or env.get("TMPDIR") or "/tmp", "ray")
+
+
+async def _start(node: Node, options: list[str], daemons: tuple[str, ...]) -> None:
+    command = [sys.executable, "-I", "-m", "ray.scripts.scripts", "start", f"--node-ip-address={node.facts.address}"]
+    # Ports of the system's choosing never clash with another Ray on the same host.
+    command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0", *options]
+    env = {name: value for name, value in node.env.items() if name != "RAY_ADDRESS"}
+    started = await node.processes.run(command, env, SECONDS_TO_START)
+    # `ray start` has exited, so its daemons are now rlboot's own children, and their deaths come as signals.
+    running = {process.name: process.pid for process in node.processes.descendants(started.pid)}
+    if started.exit_code != 0 or not running.keys() >= set(daemons):
+        raise VerdictError(
+            Outcome.NOT_FORMED.because(
+                f"Ray did not start on {node.facts.label}.",
+                "See what Ray said above. Nodes need all TCP ports open to each other.",
+                evidence=last_lines(started.output),
+            )
+        )
+    for daemon in daemons:
+        node.background(_mourn(node, daemon, node.processes.exit_of(running[daemon])))
+
+
+async def _mourn(node: Node, daemon: str, exit_code: "asyncio.Future[int]") -> None:
+    death = describe_exit(await exit_code)
+    log = temp_folder(node.env) / "session_latest" / "logs" / f"{daemon}.out"
+    raise VerdictError(
+        Outcome.LOST.because(
+            f"Ray's {daemon} {death} on {node.facts.label}.",
+            f"Check that node for a lack of memory, and read {log} there.",
+            cause="node-lost",
+        )
+    )

@@ -1,0 +1,118 @@
+"""What the head and the workers do alike."""
+
+import asyncio
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from rlboot import ray_node
+from rlboot.console import say
+from rlboot.link.handshake import Membership, derive
+from rlboot.node import Node
+from rlboot.preflight import fixes
+from rlboot.ray_node import Invitation
+from rlboot.verdict import Outcome, Verdict
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
+_SECONDS_BETWEEN_REMINDERS = 30
+_SECONDS_FOR_RAY_TO_END = 0.3
+
+# Defaults for every child: output comes line by line and whole, and no library phones home.
+_DEFAULTS = {
+    "PYTHONUNBUFFERED": "1",
+    "RAY_DEDUP_LOGS": "0",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    **ray_node.PRIVATE,
+}
+
+
+class Role(ABC):
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.membership = Membership(node.cluster.job, node.cluster.nodes or 1)
+        self.stop_signal = signal.SIGTERM
+
+    @abstractmethod
+    async def steps(self) -> None:
+        """From discovery to the job's end. They are cancelled as soon as anything gives a verdict."""
+
+    @abstractmethod
+    async def conclude(self, cause: Verdict) -> Verdict:
+        """Agree on the verdict with the other nodes, and write the report."""
+
+    def pass_on(self, number: signal.Signals) -> None:  # noqa: B027
+        """Hand a signal to the job, if it runs on this node."""
+
+    async def live(self) -> Verdict:
+        node = self.node
+        self._handle_signals()
+        self._set_environment()
+        node.background(self.steps())
+        cause = await node.verdict
+        await node.cancel_work()
+        try:
+            return await self.conclude(cause)
+        finally:
+            await node.processes.end(None, signal.SIGTERM, _SECONDS_FOR_RAY_TO_END)
+
+    def prepare_for_ray(self, invitation: Invitation) -> list[str]:
+        """Put this node in order, and return its options for `ray start`."""
+        node = self.node
+        node.env |= {
+            "RLBOOT_NODES": str(self.membership.nodes),
+            "RLBOOT_RANK": str(node.cluster.rank),
+            "RLBOOT_HEAD": node.cluster.head or node.facts.address,
+            "RAY_ADDRESS": invitation.address,
+            "RAY_AUTH_MODE": invitation.auth_mode,
+        }
+        if token := invitation.token or (node.settings.token and derive(node.settings.token, "ray")):
+            node.env["RAY_AUTH_TOKEN"] = token
+        options = fixes.apply(node)
+        # Unless it finds this file, Ray asks the clouds' metadata services where it runs.
+        with suppress(OSError), Path(node.env.get("HOME", "/"), "ray_bootstrap_config.yaml").open("x") as file:
+            file.write("{}\n")
+        return [f"--num-gpus={node.facts.ray_gpus}", *options]
+
+    async def remind(self, message: Callable[[], str]) -> None:
+        while True:
+            await asyncio.sleep(_SECONDS_BETWEEN_REMINDERS)
+            say(message())
+
+    def _set_environment(self) -> None:
+        node = self.node
+        node.env = {**_DEFAULTS, **node.env, "RLBOOT_REHEARSE": str(int(node.settings.rehearse))}
+        if node.image.engine:
+            node.env["RLBOOT_ENGINE"] = node.image.engine
+        if node.settings.rehearse:
+            say("REHEARSAL: this job runs on CPUs. It says nothing of kernels, GPU memory, NCCL or the rollout engine.")
+            node.env |= node.trainer.rehearsal_env(node.env)
+
+    def _handle_signals(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in _PASSED_SIGNALS:
+            loop.add_signal_handler(number, self.pass_on, number)
+        for number in _STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+                loop.add_signal_handler(number, self._stop, number)
+
+    def _stop(self, number: signal.Signals) -> None:
+        if number == self.stop_signal == signal.SIGINT:  # a second Ctrl-C
+            self.pass_on(signal.SIGKILL)
+        self.stop_signal = number
+        self.node.decide(Outcome.STOPPED.because(f"Stopped by {number.name} to {self.node.facts.label}."))
+
+
+def announce(verdict: Verdict) -> None:
+    if verdict.evidence:
+        say("\n".join(f"| {line}" for line in verdict.evidence.splitlines()))
+    say(f"{verdict.outcome} (exit {verdict.exit_code}): {verdict.sentence}")
+
+
+def lost(node: str, reason: str) -> Verdict:
+    fix = "Its own log, or the platform's events, say why. Replace it and start again."
+    return Outcome.LOST.because(f"Lost {node}: {reason}.", fix, cause="node-lost")

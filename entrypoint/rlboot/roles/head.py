@@ -1,0 +1,131 @@
+"""The head gathers the cluster, runs the job once, and gives the verdict."""
+
+import asyncio
+import secrets
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from rlboot import command, interfaces, ray_node
+from rlboot.console import count, say
+from rlboot.facts import Facts, listing, node_label
+from rlboot.link.hub import Hub, Peer
+from rlboot.node import Node
+from rlboot.preflight import checks
+from rlboot.ray_node import Invitation
+from rlboot.roles import topics
+from rlboot.roles.base import Role, announce, lost
+from rlboot.supervisor import Supervisor
+from rlboot.verdict import Outcome, Verdict, VerdictError
+
+# A head that fails before its workers have come stays this long to tell them, so that they need not time out.
+_SECONDS_FOR_LATECOMERS = 30
+_SECONDS_FOR_FAREWELLS = 3
+_STEPS_SENT_TO_WORKERS = 10_000
+
+
+class Head(Role):
+    def __init__(self, node: Node, arguments: Sequence[str]) -> None:
+        super().__init__(node)
+        self._arguments = arguments
+        self._hub = Hub(self.membership, node.settings, self._welcome, self._lose)
+        self._supervisor = Supervisor(node)
+
+    async def steps(self) -> None:
+        node = self.node
+        with node.phases.timing("gather"):
+            await self._listen()
+            job = command.resolve(self._arguments, node.env)
+            await node.find_gpus()
+            own_ray = node.background(self._start_ray())
+            await self._gather()
+        with node.phases.timing("ray"):
+            checks.enforce(
+                checks.Survey(node.image, self._members, node.trainer.is_started_by(job)), node.settings.skip
+            )
+            await own_ray
+            self._hub.announce(topics.RAY, self._invitation)
+            gpus = await ray_node.await_cluster(node, len(self._members), sum(m.ray_gpus for m in self._members))
+        with node.phases.timing("job"):
+            verdict = await self._supervisor.run(job, gpus)
+        if verdict.exit_code:
+            # Losing a node makes the job fail too. If one is gone, the link says so first, and is the true cause.
+            self._hub.announce(topics.ROLL_CALL, True)
+            await self._hub.collect(topics.PRESENT)
+        node.decide(verdict)
+
+    async def conclude(self, cause: Verdict) -> Verdict:
+        node, hub = self.node, self._hub
+        hub.announce(topics.VERDICT, cause)
+        report = replace(node.report(cause), members=self._members)
+        report = await self._supervisor.wind_up(report, self.stop_signal)
+        announce(cause)
+        # Every node gets the whole report, because a platform may keep any one node's copy.
+        hub.announce(topics.REPORT, replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:]))
+        if hub.missing() and cause.outcome == Outcome.BAD_USAGE.label:
+            say(f"staying up to {_SECONDS_FOR_LATECOMERS} s to tell {self._missing()}")
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(hub.complete.wait(), min(_SECONDS_FOR_LATECOMERS, node.settings.join_timeout))
+        await hub.collect(topics.FAREWELL, _SECONDS_FOR_FAREWELLS)
+        hub.close()
+        if len(report.metrics) > _STEPS_SENT_TO_WORKERS:
+            report.write(node.output)  # on a shared disk, a worker's shorter copy has replaced it
+        return cause
+
+    def pass_on(self, number: signal.Signals) -> None:
+        self._supervisor.forward(number)
+
+    @property
+    def _members(self) -> tuple[Facts, ...]:
+        return (self.node.facts, *(peer.facts for _rank, peer in sorted(self._hub.peers.items())))
+
+    def _missing(self) -> str:
+        return listing([node_label(rank, self.node.cluster.host(rank)) for rank in self._hub.missing()])
+
+    async def _listen(self) -> None:
+        if self.membership.nodes == 1:
+            return
+        settings = self.node.settings
+        try:
+            await self._hub.listen()
+        except OSError as error:
+            message = f"The head, {self.node.facts.label}, cannot listen on port {settings.port}: {error.strerror}."
+            fix = "Set RLBOOT_PORT to a free port, on every node."
+            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="port-in-use")) from error
+        if not settings.token:
+            say("RLBOOT_TOKEN is not set, so the head trusts this job's network: the first node of each rank may join")
+
+    async def _gather(self) -> None:
+        node = self.node
+        reminder = node.background(self.remind(lambda: f"still waiting for {self._missing()}"))
+        try:
+            await asyncio.wait_for(self._hub.complete.wait(), node.settings.join_timeout)
+        except asyncio.TimeoutError:
+            message = f"The head waited {node.settings.join_timeout:g} s for {self._missing()}, which never came."
+            fix = f"Check that each started and can reach port {node.settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
+            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
+        reminder.cancel()
+
+    async def _start_ray(self) -> None:
+        """Starts with the first worker's call, which shows the head its own address, while the rest still come."""
+        node = self.node
+        node.settle_on(await asyncio.shield(self._hub.first_contact) if self.membership.nodes > 1 else None)
+        port = interfaces.free_port(ray_node.GCS_PORT)
+        self._invitation = Invitation(
+            address=interfaces.endpoint(node.facts.address, port),
+            auth_mode=node.env.get("RAY_AUTH_MODE") or "token",
+            token=None if node.settings.token or node.env.get("RAY_AUTH_TOKEN") else secrets.token_hex(32),
+        )
+        await ray_node.start_head(node, port, self.prepare_for_ray(self._invitation))
+
+    def _welcome(self, peer: Peer) -> None:
+        joined = count(len(self._hub.peers) + 1, "node")
+        say(f"{peer.facts.label} joined from {peer.facts.address}: {joined} of {self.membership.nodes}")
+        self.node.background(self._heed(peer))
+
+    async def _heed(self, peer: Peer) -> None:
+        self.node.decide(await peer.channel.hear(topics.ALARM))
+
+    def _lose(self, worker: Facts, reason: str) -> None:
+        self.node.decide(lost(worker.label, reason))

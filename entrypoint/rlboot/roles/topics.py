@@ -1,0 +1,14 @@
+"""All that the head and a worker say to each other, in the order in which it is said."""
+
+from rlboot.link.channel import Topic
+from rlboot.ray_node import Invitation
+from rlboot.report import Report
+from rlboot.verdict import Verdict
+
+RAY = Topic("ray", Invitation)  # head: my Ray is up, so join it
+ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
+ROLL_CALL = Topic("roll-call", bool)  # head: the job failed; are you still there?
+PRESENT = Topic("present", bool)  # worker: yes
+VERDICT = Topic("verdict", Verdict)  # head: this is how it ends
+REPORT = Topic("report", Report)  # head: the job has ended and my files are written, so you may go
+FAREWELL = Topic("farewell", bool)  # worker: my files are written too

@@ -1,0 +1,85 @@
+"""A worker lends its machine to Ray, and ends as the head says."""
+
+import asyncio
+
+from rlboot import ray_node
+from rlboot.console import say
+from rlboot.facts import Facts, node_label
+from rlboot.interfaces import endpoint
+from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
+from rlboot.link.dialer import Dialer
+from rlboot.link.handshake import RefusedError
+from rlboot.node import Node
+from rlboot.roles import topics
+from rlboot.roles.base import Role, announce, lost
+from rlboot.verdict import Outcome, Verdict, VerdictError
+
+# Long enough for the head to answer across one broken connection.
+_SECONDS_FOR_THE_HEADS_WORD = SECONDS_TO_REDIAL + 2
+
+
+class Worker(Role):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self._head = f"the head, {node_label(0, node.cluster.head)}"
+        self._channel: Channel | None = None
+
+    async def steps(self) -> None:
+        node = self.node
+        with node.phases.timing("gather"):
+            await node.find_gpus()
+            channel = self._channel = await self._join()
+            node.background(self._obey(channel))
+            node.background(self._answer_roll_call(channel))
+            invitation = await channel.hear(topics.RAY)
+        with node.phases.timing("ray"):
+            await ray_node.start_worker(node, invitation.address, self.prepare_for_ray(invitation))
+        say(f"Ray is up on {node.facts.address}. The job's output is in the head's log.")
+
+    async def conclude(self, cause: Verdict) -> Verdict:
+        report, channel = self.node.report(cause), self._channel
+        if channel:
+            channel.post(topics.ALARM.message(cause))
+            if ruling := await channel.hear_unless_lost(topics.VERDICT, _SECONDS_FOR_THE_HEADS_WORD):
+                report = self.node.report(ruling)
+                report.write(self.node.output)  # in case the platform kills this node while the job winds down
+                report = await channel.hear_unless_lost(topics.REPORT) or report
+        report.write(self.node.output)
+        announce(report.verdict)
+        if channel:
+            channel.post(topics.FAREWELL.message(True))
+            channel.close()
+        return report.verdict
+
+    async def _join(self) -> Channel:
+        node, host = self.node, self.node.cluster.head or ""
+        dialer = Dialer(host, self.membership, node.settings, self._facts_at)
+        say(f"looking for the head at {endpoint(host, node.settings.port)}")
+        reminder = node.background(self.remind(lambda: f"still waiting for {self._head}: {dialer.obstacle}"))
+        try:
+            return await asyncio.wait_for(dialer.join(self._lose_head), node.settings.join_timeout)
+        except asyncio.TimeoutError:
+            message = f"Port {node.settings.port} of {self._head}, stayed out of reach for"
+            message += f" {node.settings.join_timeout:g} s: {dialer.obstacle}."
+            fix = "Check that the head started and that the port is open, or raise RLBOOT_JOIN_TIMEOUT."
+            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="head-unreachable")) from None
+        except RefusedError as reason:
+            message = f"The link from {node.facts.label} to {self._head}, was refused: {reason}."
+            fix = "Give every node of a job the same settings, and a rank of its own."
+            raise VerdictError(Outcome.NOT_FORMED.because(message, fix)) from None
+        finally:
+            reminder.cancel()
+
+    def _facts_at(self, socket_address: str) -> Facts:
+        self.node.settle_on(socket_address)
+        return self.node.facts
+
+    def _lose_head(self, reason: str) -> None:
+        self.node.decide(lost(self._head, reason))
+
+    async def _obey(self, channel: Channel) -> None:
+        self.node.decide(await channel.hear(topics.VERDICT))
+
+    async def _answer_roll_call(self, channel: Channel) -> None:
+        await channel.hear(topics.ROLL_CALL)
+        channel.post(topics.PRESENT.message(True))

@@ -1,0 +1,54 @@
+"""verl, on Ray."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rlboot.command import script_text
+from rlboot.lines import plain
+from rlboot.report import Step
+from rlboot.trainers.base import Trainer
+
+_RECIPES = ("grpo.sh", "ppo.sh")
+_STARTS_TRAINER = re.compile(r"^[^#\n]*-m\s+verl\.trainer\.main_ppo\b", re.MULTILINE)
+_REWARD_KEY = "critic/score/mean:"
+_STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
+_NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
+# TransferQueue's eight storage units and its controller can all land on one node, and one CPU must stay free.
+_CPUS_BESIDE_WORKERS = 10
+_CPUS_PER_GPU = 3
+
+
+class Verl(Trainer):
+    def is_started_by(self, command: Sequence[str]) -> bool:
+        if any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in command):
+            return False  # Hydra only prints
+        scripts = command[:3]  # an interpreter, perhaps through `env`, and its script
+        texts = [" ".join(command), *(script_text(word) for word in scripts if not word.endswith(".py"))]
+        return any(Path(word).name in _RECIPES for word in scripts) or any(map(_STARTS_TRAINER.search, texts))
+
+    def cpus_needed(self, gpus: int) -> int:
+        return _CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1
+
+    def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
+        modules = ["verl_rehearsal.register", env.get("VERL_USE_EXTERNAL_MODULES")]
+        return {
+            "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
+            "VERL_PLATFORM": "cpu",
+            "VERL_DISABLE_FLASH_ATTN_CE": "1",  # that loss is a GPU kernel
+            "TORCHDYNAMO_DISABLE": "1",  # compiling would take longer than the whole rehearsal
+            "TQ_NUM_THREADS": "1",
+            "WANDB_MODE": "disabled",
+        }
+
+    def steps_in(self, output: bytes) -> list[Step]:
+        if _REWARD_KEY.encode() not in output:
+            return []
+        steps = []
+        for line in plain(output).splitlines():
+            before, key, after = line.partition(f" {_REWARD_KEY}")
+            if key and (step := _STEP.search(before + " ")):
+                reward = float(number[1]) if (number := _NUMBER.match(after)) else math.nan
+                steps.append(Step(int(step[1]), reward if math.isfinite(reward) else None))
+        return steps
