@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What grpo.sh and ppo.sh share. Of two settings for one key, the later wins, so the user's come last.
+
+nodes=${RLBOOT_GPU_NODES:?is not set. Run recipes under rlboot, the entrypoint of the image.}
+gpus_per_node=${RLBOOT_GPUS_PER_NODE:?is not set. Run recipes under rlboot, the entrypoint of the image.}
+gpus=$((nodes * gpus_per_node))
+tiny=/opt/rlbake/rehearsal
+
+rehearsing() { [[ ${RLBOOT_REHEARSE:-} == 1 ]]; }
+learning_the_tiny_task() { rehearsing && [[ -z ${MODEL:-}${DATA:-} ]]; }
+
+refuse() {
+    echo "${0##*/}: $2" >&2
+    exit "$1"
+}
+
+# Text as Hydra reads it, whatever spaces, commas or quotes it holds.
+quoted() { printf "'%s'" "$(sed -E "s/(\\\\*)\\$\\{/\\1\\1\\\\\${/g; s/(\\\\*)'/\\1\\1\\\\'/g; s/(\\\\+)$/\\1\\1/" <<<"$1")"; }
+
+# batch PROMPTS [UPDATES]: each step makes UPDATES updates of PROMPTS, rounded up to divide among the GPUs.
+batch() {
+    local prompts=$((($1 + gpus - 1) / gpus * gpus))
+    settings+=(actor_rollout_ref.actor.ppo_mini_batch_size="$prompts" data.train_batch_size=$((prompts * ${2:-1})))
+}
+
+train() {
+    [[ -f $data/train.parquet || " $* " == *data.train_files=* ]] ||
+        refuse 64 "$data has no train.parquet. Set DATA to a folder that prepare-gsm8k.py wrote, on every node."
+    [[ $model != [/.]* || -f $model/config.json || " $* " == *actor_rollout_ref.model.path=* ]] ||
+        refuse 64 "$model has no config.json. Set MODEL to a Hugging Face id, or to a model's folder on every node."
+    exec python3 -m verl.trainer.main_ppo "${settings[@]}" "$@"
+}
+
+((gpus > 0)) || refuse 65 "the cluster has no GPU. Give it some, or rehearse on CPUs with RLBOOT_REHEARSE=1."
+
+if rehearsing; then
+    model=${MODEL:-$tiny/model} data=${DATA:-$tiny/data}
+else
+    model=${MODEL:-Qwen/Qwen2.5-0.5B-Instruct} data=${DATA:-/data/gsm8k}
+fi
+
+settings=(
+    trainer.nnodes="$nodes"
+    trainer.n_gpus_per_node="$gpus_per_node"
+    trainer.project_name=rlbake
+    trainer.experiment_name="$(quoted "$(basename "$0" .sh)")"
+    trainer.logger="[console${WANDB_API_KEY:+,wandb}]"
+    trainer.total_epochs=15
+    trainer.test_freq=10
+
+    trainer.default_local_dir="$(quoted "${CHECKPOINTS:-/opt/ml/checkpoints}")"
+    trainer.save_freq=20 # and at the last step
+    trainer.max_actor_ckpt_to_keep=2
+    # hf_model adds a whole model, which loads even when the shards lie on different nodes' disks.
+    actor_rollout_ref.actor.checkpoint.save_contents="[model,optimizer,extra,hf_model]"
+
+    data.train_files="$(quoted "$data/train.parquet")"
+    data.val_files="$(quoted "$data/test.parquet")"
+    data.max_prompt_length=512
+    data.max_response_length=1024
+    data.filter_overlong_prompts=True
+
+    actor_rollout_ref.model.path="$(quoted "$model")"
+    actor_rollout_ref.actor.strategy=fsdp2
+    actor_rollout_ref.actor.optim.lr=1e-6
+    # Micro batches are cut by tokens, so no size has to divide another.
+    actor_rollout_ref.actor.use_dynamic_bsz=True
+    actor_rollout_ref.actor.ppo_max_token_len_per_gpu=8192
+
+    actor_rollout_ref.rollout.name="${RLBOOT_ENGINE:-vllm}"
+    actor_rollout_ref.rollout.tensor_model_parallel_size=1
+    actor_rollout_ref.rollout.gpu_memory_utilization=0.5
+)
+batch 256 4
+
+if rehearsing; then
+    source "$(dirname "${BASH_SOURCE[0]}")/rehearsal.sh"
+fi

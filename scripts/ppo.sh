@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# PPO with verl:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k ppo.sh [KEY=VALUE...]
+# The critic starts from MODEL too, unless CRITIC names another.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh"
+
+settings+=(
+    algorithm.adv_estimator=gae
+    critic.strategy=fsdp2
+    critic.model.path="$(quoted "${CRITIC:-$model}")"
+    critic.optim.lr=1e-5
+    critic.ppo_max_token_len_per_gpu=8192
+    trainer.max_critic_ckpt_to_keep=2
+)
+
+if learning_the_tiny_task; then
+    settings+=(critic.optim.lr=1e-3)
+    batch 64
+elif rehearsing; then
+    batch 4
+fi
+
+train "$@"
