@@ -1,0 +1,1 @@
+"""The host tool: renders, builds and runs images whose entrypoint is rlboot."""

@@ -1,0 +1,56 @@
+"""The `rlbake` command: one module for each subcommand, and the one place where errors are caught."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+from docker.errors import APIError, DockerException
+from requests import RequestException
+
+from rlbake.cli import build, doctor, lock, render, run, targets
+from rlbake.console import err, say
+from rlbake.errors import BadInputError, RlbakeError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="rlbake")
+def cli() -> None:
+    """Build container images for RL post-training, and run them as clusters.
+
+    \b
+    Example:
+      rlbake build cuda
+      rlbake run cuda --nodes 2 --rehearse -- grpo.sh
+    """
+
+
+for module in (build, doctor, lock, render, run, targets):
+    cli.add_command(module.command)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files and children are cleaned up
+    try:
+        sys.exit(cli.main(prog_name="rlbake", standalone_mode=False))
+    except click.UsageError as error:
+        error.show()
+        sys.exit(BadInputError.exit_code)
+    except click.Abort:
+        say("Interrupted.")
+        sys.exit(128 + signal.SIGINT)
+    except RlbakeError as error:
+        _fail(error)
+    except (DockerException, RequestException) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        _fail(RlbakeError(f"Docker failed: {reason}", "`rlbake doctor` checks the usual causes."))
+    except OSError as error:
+        _fail(RlbakeError(f"{error}.", "Check that path's permissions and free space."))
+
+
+def _fail(error: RlbakeError) -> NoReturn:
+    if error.details:
+        err.print(error.details)
+    say(error.cause, "red")
+    say(error.fix)
+    sys.exit(error.exit_code)

@@ -1,0 +1,57 @@
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from rlbake import daemon
+from rlbake.cluster import options, run, summary
+from rlbake.cluster.plan import PLATFORMS, Request
+from rlbake.console import err
+from rlbake.image import reference
+
+_MOST_NODES = 64
+
+
+@click.command("run")
+@click.argument("image")
+@click.argument("job", metavar="[-- CMD...]", nargs=-1)
+@click.option("-n", "--nodes", type=click.IntRange(1, _MOST_NODES), default=1, metavar="N", help="How many containers.")
+@click.option("--out", type=Path, metavar="DIR", help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
+@click.option(
+    "--platform",
+    type=click.Choice(list(PLATFORMS), case_sensitive=False),
+    default="manual",
+    help="Tell the nodes who they are in this platform's way.",
+)
+@click.option("--rehearse", is_flag=True, help="Run the job on CPUs.")
+@click.option("--offline", is_flag=True, help="Give the nodes no route out of their own network.")
+@click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
+@click.option("-v", "--volume", multiple=True, metavar="SRC:DST[:ro]", help="Mount a host path on every node.")
+def command(
+    image: str,
+    job: tuple[str, ...],
+    nodes: int,
+    out: Path | None,
+    platform: str,
+    rehearse: bool,
+    offline: bool,
+    env: tuple[str, ...],
+    volume: tuple[str, ...],
+) -> int:
+    """Run a job on a cluster of local containers, and exit with the job's code.
+
+    IMAGE is a target's name or an image reference.
+
+    \b
+    Example:
+      rlbake run cuda --nodes 2 --rehearse -- grpo.sh trainer.total_training_steps=3
+    """
+    variables, volumes = options.environment(env), [options.volume(text) for text in volume]
+    out = out.expanduser() if out else Path("runs", f"{datetime.now().astimezone():%Y%m%d-%H%M%S}")
+    client = daemon.connect(connections=nodes + 4)
+    request = Request(
+        reference.runnable(client, image), job, out, nodes, platform, rehearse, offline, variables, volumes
+    )
+    exit_code = run.run(client, request)
+    err.print(summary.summarise(out, exit_code))
+    return exit_code

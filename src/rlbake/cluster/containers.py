@@ -1,0 +1,83 @@
+"""The Docker objects of one run."""
+
+import secrets
+import shutil
+from contextlib import suppress
+
+import docker
+from docker.errors import APIError, NotFound
+from docker.models.containers import Container
+from docker.models.networks import Network
+from docker.types import DeviceRequest, Mount, Ulimit
+
+from rlbake import daemon
+from rlbake.cluster import files
+from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, NodePlan, Request
+from rlbake.process import call
+
+LABEL = "rlbake.run"
+_MTU = "com.docker.network.driver.mtu"
+
+
+def host_gpus(client: docker.DockerClient) -> list[str]:
+    """The ids of the GPUs that Docker can hand out."""
+    if not (daemon.has_nvidia_runtime(client) and shutil.which("nvidia-smi")):
+        return []
+    listed = call(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"])
+    return [line for line in listed.tail.split() if line.startswith("GPU-")]
+
+
+class Containers:
+    def __init__(self, client: docker.DockerClient, request: Request) -> None:
+        self._client, self._request = client, request
+        self.id = f"rlbake-{secrets.token_hex(4)}"
+        self._network: Network | None = None
+        self.nodes: list[Container] = []
+
+    def create(self, plans: list[NodePlan]) -> None:
+        self._network = self._client.networks.create(
+            self.id, internal=self._request.offline, labels={LABEL: self.id}, options=self._network_options()
+        )
+        shared_memory = self._client.info()["MemTotal"] // 2  # only a limit: it takes no memory until it is used
+        for node in plans:
+            self.nodes.append(self._container(node, shared_memory))
+            if node.files:
+                files.put_texts(self.nodes[-1], node.files)
+
+    def signal(self, name: str) -> None:
+        for container in self.nodes:
+            with suppress(APIError):  # it has exited already
+                container.kill(name)
+
+    def remove(self) -> None:
+        for container in self.nodes:
+            with suppress(NotFound):
+                container.remove(force=True, v=True)
+        if self._network:
+            self._network.remove()
+
+    def _network_options(self) -> dict[str, str]:
+        """A new network does not inherit the daemon's MTU, and a larger one stalls downloads behind a VPN."""
+        defaults = [network.attrs.get("Options") or {} for network in self._client.networks.list(names=["bridge"])]
+        return next(({_MTU: options[_MTU]} for options in defaults if _MTU in options), {})
+
+    def _container(self, node: NodePlan, shared_memory: int) -> Container:
+        request = self._request
+        own_disk = [folder for folder in (OUTPUT.parent, MODEL, CHECKPOINTS) if request.is_on_node_disk(folder)]
+        return self._client.containers.create(
+            request.image,
+            list(request.command),
+            name=f"{self.id}-{node.name}",
+            hostname=node.name,
+            labels={LABEL: self.id},
+            environment=dict(node.env),
+            network=self.id,
+            networking_config={self.id: self._client.api.create_endpoint_config(aliases=[node.name])},
+            mounts=[
+                *(Mount(str(folder), None) for folder in own_disk),
+                *(Mount(str(v.destination), str(v.source), "bind", v.read_only) for v in request.volumes),
+            ],
+            shm_size=shared_memory,
+            device_requests=[DeviceRequest(device_ids=list(node.gpus), capabilities=[["gpu"]])] if node.gpus else [],
+            ulimits=[Ulimit(name="memlock", soft=-1, hard=-1)] if node.gpus else [],
+        )

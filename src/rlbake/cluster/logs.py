@@ -1,0 +1,55 @@
+"""Follow a node's output: to its log file as it is, and to the terminal behind the node's name."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+import click
+from docker.models.containers import Container
+
+from rlbake.console import say
+
+_COLOURS = ("cyan", "magenta", "yellow", "blue", "green")
+_LONGEST_LINE = 1024 * 1024
+_terminal = threading.Lock()
+
+
+class Follower(threading.Thread):
+    """Make it before the container starts, so that no output is missed. It ends when the container does."""
+
+    def __init__(self, container: Container, name: str, rank: int, log: Path) -> None:
+        super().__init__(daemon=True)
+        self._frames = container.attach(stream=True, demux=True)
+        self._log = log.open("wb", buffering=0)
+        self._label, self._colour = f"{name} | ", _COLOURS[rank % len(_COLOURS)]
+        self.start()
+
+    def run(self) -> None:
+        unfinished = {sys.stdout: b"", sys.stderr: b""}
+        with self._log:
+            for frame in self._frames:
+                for stream, data in zip((sys.stdout, sys.stderr), frame, strict=True):
+                    if data:
+                        lines, newline, rest = (unfinished[stream] + data).rpartition(b"\n")
+                        # A progress bar redraws itself after a CR, and may never end its line.
+                        cut = len(rest) if len(rest) > _LONGEST_LINE else rest.rfind(b"\r", 0, -1) + 1
+                        unfinished[stream] = rest[cut:]
+                        self._emit(stream, lines + newline + rest[:cut])
+            for stream, rest in unfinished.items():
+                self._emit(stream, rest)
+
+    def _emit(self, stream: TextIO, data: bytes) -> None:
+        if not data:
+            return
+        try:
+            self._log.write(data)
+        except OSError as error:  # the node must still be read, or its job would stand still
+            say(f"Stopped writing {self._log.name}: {error.strerror}.", "red")
+            self._log = Path(os.devnull).open("wb", buffering=0)  # noqa: SIM115
+        label = (click.style(self._label, fg=self._colour) if stream.isatty() else self._label).encode()
+        with _terminal, suppress(OSError):  # `| head` has gone, but the job and its log go on
+            stream.buffer.write(b"".join(label + line + b"\n" for line in data.splitlines()))
+            stream.buffer.flush()

@@ -1,0 +1,127 @@
+"""Run a job on a local cluster, from the first container to the last file."""
+
+import secrets
+import signal
+import tarfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import docker
+from docker.errors import DockerException
+
+from rlbake.cluster import files
+from rlbake.cluster.containers import LABEL, Containers, host_gpus
+from rlbake.cluster.logs import Follower
+from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, Request, plan
+from rlbake.console import say
+from rlbake.errors import BadInputError, RlbakeError
+from rlboot.verdict import Outcome
+
+# Nodes normally end together. One that fails before it has joined cannot tell the others.
+_SECONDS_FOR_THE_REST = 20
+_POLL_SECONDS = 0.1
+
+
+def run(client: docker.DockerClient, request: Request) -> int:
+    """Returns the job's exit code, with its files in `request.out`."""
+    _prepare(request.out)
+    nodes = plan(request, host_gpus(client), secrets.token_hex(32))
+    containers = Containers(client, request)
+    with _interruptions() as interruptions:
+        try:
+            containers.create(nodes)
+            _restore_checkpoints(containers, request)
+            followers = [
+                Follower(container, node.name, rank, request.out / "logs" / f"{node.name}.log")
+                for rank, (node, container) in enumerate(zip(nodes, containers.nodes, strict=True))
+            ]
+            for container in containers.nodes:
+                container.start()
+            exit_code = _wait(containers, followers, interruptions)
+        except BaseException:
+            containers.remove()
+            raise
+        _collect(containers, request)
+        containers.remove()
+    return exit_code
+
+
+def _prepare(out: Path) -> None:
+    try:
+        if (report := out / "report.json").exists():
+            earlier = out / "earlier" / f"{datetime.fromtimestamp(report.stat().st_mtime, UTC):%Y%m%d-%H%M%S}"
+            earlier.mkdir(parents=True, exist_ok=True)
+            for path in filter(Path.exists, (out / "logs", report)):
+                path.replace(earlier / path.name)
+        for name in ("logs", "model", "checkpoints"):
+            (out / name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot write to {out}: {error.strerror}.", "Give --out a folder you can write."
+        ) from error
+
+
+def _restore_checkpoints(containers: Containers, request: Request) -> None:
+    """As a platform does when it restarts a job: every node gets them all."""
+    saved = request.out / "checkpoints"
+    if any(saved.iterdir()) and request.is_on_node_disk(CHECKPOINTS):
+        say(f"Copying {saved} to every node, so that the job can resume")
+        files.put_folder(containers.nodes, saved, CHECKPOINTS)
+
+
+@contextmanager
+def _interruptions() -> Iterator[list[int]]:
+    """Count Ctrl-C and its kin in place of raising, so that clearing up is never cut short."""
+    received: list[int] = []
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda number, _frame: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _wait(containers: Containers, followers: list[Follower], interruptions: list[int]) -> int:
+    exit_codes: dict[int, int] = {}  # in the order in which the nodes ended
+    handled, stop_at = 0, None
+    while len(exit_codes) < len(followers):
+        time.sleep(_POLL_SECONDS)
+        for rank, follower in enumerate(followers):
+            if rank not in exit_codes and not follower.is_alive():
+                exit_codes[rank] = containers.nodes[rank].wait()["StatusCode"]
+                stop_at = stop_at or time.monotonic() + _SECONDS_FOR_THE_REST
+        if len(interruptions) > handled:
+            containers.signal("SIGKILL" if handled else "SIGTERM")
+            say("Killing the nodes." if handled else "Stopping the job. Press Ctrl-C again to kill it.")
+            handled += 1
+        elif stop_at and time.monotonic() > stop_at:
+            containers.signal("SIGTERM")
+            stop_at = float("inf")
+    if len(set(exit_codes.values())) == 1:
+        return exit_codes[0]
+    # They differ when a node was killed, and then the others' word for it counts.
+    return Outcome.LOST.exit_code if Outcome.LOST.exit_code in exit_codes.values() else _first_failure(exit_codes)
+
+
+def _first_failure(exit_codes: dict[int, int]) -> int:
+    return next(code for code in exit_codes.values() if code)
+
+
+def _collect(containers: Containers, request: Request) -> None:
+    out = request.out
+    wanted = {OUTPUT: out, MODEL: out / "model", CHECKPOINTS: out / "checkpoints"}
+    try:
+        for container in reversed(containers.nodes):  # the head last, so that its files win a tie
+            for source, folder in wanted.items():
+                if source == OUTPUT or request.is_on_node_disk(source):
+                    files.fetch_folder(container, source, folder)
+    except (OSError, DockerException, tarfile.TarError) as error:
+        raise RlbakeError(
+            f"Could not copy the job's files to {out}: {error}.",
+            f"The containers were kept: `docker ps -a --filter label={LABEL}={containers.id}` lists them,"
+            f" and `docker cp NAME:{CHECKPOINTS} .` copies from one.",
+        ) from error

@@ -1,0 +1,61 @@
+"""The few lines that end a run."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from rich.filesize import decimal
+from rich.text import Text
+
+from rlbake.console import duration
+
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+_HEIGHT, _WIDTH = 6, 60
+
+
+def summarise(out: Path, exit_code: int) -> Text:
+    try:
+        report = json.loads((out / "report.json").read_text("utf-8"))
+    except (OSError, ValueError):
+        report = {"outcome": "ended", "message": "It left no report; its logs may say why.", "fix": ""}
+    text = Text()
+    text.append(f"\n{report['outcome']} (exit {exit_code})", "bold green" if exit_code == 0 else "bold red")
+    text.append(f"  {report['message']} {report['fix']}".rstrip() + "\n")
+    if report.get("rehearsal"):
+        text.append("A rehearsal on CPUs says nothing of kernels, GPU memory, NCCL or the rollout engine.\n", "dim")
+    if phases := report.get("phases"):
+        text.append("\ntime    " + ", ".join(f"{name} {duration(seconds)}" for name, seconds in phases.items()) + "\n")
+    if steps := [step for step in report.get("metrics", []) if step["reward"] is not None]:
+        first, last = steps[0], steps[-1]
+        text.append(
+            f"reward  {first['reward']:.2f} at step {first['step']}, {last['reward']:.2f} at step {last['step']}\n"
+        )
+        text.append("".join(f"{row}\n" for row in curve([step["reward"] for step in steps])), "cyan")
+    text.append(f"files   {out}/: {', '.join(_contents(out))}")
+    return text
+
+
+def curve(rewards: Sequence[float]) -> list[str]:
+    """A bar chart, top row first. When there are too many steps, a bar is the mean of several."""
+    per_bar = -(-len(rewards) // _WIDTH)
+    bars = [fmean(rewards[start : start + per_bar]) for start in range(0, len(rewards), per_bar)]
+    low = min(0.0, *bars)
+    high = max(bars) if max(bars) > low else low + 1
+    heights = [max(1, round((bar - low) / (high - low) * _HEIGHT * 8)) for bar in bars]
+    thickness = min(3, _WIDTH // len(bars))
+    labels = {_HEIGHT - 1: f"{high:.2f}", 0: f"{low:.2f}"}
+    return [
+        f"{labels.get(row, ''):>12} │" + "".join(_EIGHTHS[min(8, max(0, h - row * 8))] * thickness for h in heights)
+        for row in reversed(range(_HEIGHT))
+    ]
+
+
+def _contents(out: Path) -> list[str]:
+    names = []
+    for path in sorted(out.iterdir(), key=lambda path: (path.is_dir(), path.name)):
+        if not path.is_dir():
+            names.append(path.name)
+        elif sizes := [file.stat().st_size for file in path.rglob("*") if file.is_file()]:
+            names.append(f"{path.name}/ ({decimal(sum(sizes))})")
+    return names

@@ -1,0 +1,87 @@
+"""Get a target's base image: pull it, or else make it from Debian's packages."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import docker
+
+from rlbake.console import say
+from rlbake.daemon import local_image
+from rlbake.errors import RlbakeError
+from rlbake.image import apt
+from rlbake.image.network import HostNetwork
+from rlbake.paths import tool_cache
+from rlbake.process import call
+
+PLATFORM = "linux/amd64"
+_DEBIAN_SUITES = {"debian:13-slim": "trixie"}
+
+# mmdebstrap leaves this host's mirror, name and DNS server behind. Put Debian's own sources in their place.
+_FORGET_HOST = (
+    'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list etc/apt/apt.conf.d/99mmdebstrap'
+    " && cp usr/share/doc/apt/examples/debian.sources etc/apt/sources.list.d/"
+)
+
+
+def local(client: docker.DockerClient, base: str) -> str | None:
+    """The base's name on this machine, if it was pulled or made before."""
+    return next((name for name in (base, _home_made(base)) if local_image(client, name)), None)
+
+
+def ensure(client: docker.DockerClient, base: str, docker_program: str, network: HostNetwork) -> str:
+    """Return the name of a local image to build on."""
+    if name := local(client, base):
+        return name
+    say(f"Pulling {base}")
+    pull = call([docker_program, "pull", "--quiet", f"--platform={PLATFORM}", base])
+    if pull.ok:
+        return base
+    if base not in _DEBIAN_SUITES:
+        raise RlbakeError(f"Could not pull {base}.", "Check the network and `docker login`.", details=pull.tail)
+    say(f"Could not pull {base} ({pull.tail.rpartition(': ')[2]}). Making it from Debian's packages instead.")
+    _bootstrap(client, _DEBIAN_SUITES[base], _home_made(base), network)
+    return _home_made(base)
+
+
+def _home_made(base: str) -> str:
+    return f"rlbake-base-{base}"
+
+
+def _bootstrap(client: docker.DockerClient, suite: str, name: str, network: HostNetwork) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        archive, sources = Path(scratch, "base.tar"), Path(scratch, "sources.list")
+        command = [*_mmdebstrap(), "--variant=apt", "--architectures=amd64", f"--customize-hook={_FORGET_HOST}"]
+        if network.ca_bundle:
+            command.append(f'--aptopt=Acquire::https::CaInfo "{network.ca_bundle}"')
+        command += [suite, str(archive)]
+        if mirror := network.variables.get("RLBAKE_APT_MIRROR"):
+            sources.write_text(f"deb {mirror} {suite} main\n")  # in a file, since the URL may hold a password
+            command.append(str(sources))
+        made = call(command, env=network.variables)
+        if not made.ok:
+            raise RlbakeError(
+                "mmdebstrap could not make the Debian base.",
+                "It needs root or the uidmap package, and a Debian mirror: set RLBAKE_APT_MIRROR to choose one.",
+                details=network.redact(made.tail),
+            )
+        repository, tag = name.split(":")
+        client.api.import_image_from_file(str(archive), repository, tag, changes=['CMD ["bash"]'])
+    if not local_image(client, name):
+        raise RlbakeError("Docker did not import the Debian base.", "Check the free space with `rlbake doctor`.")
+
+
+def _mmdebstrap() -> list[str]:
+    if installed := shutil.which("mmdebstrap"):
+        return [installed]
+    unpacked = tool_cache() / "mmdebstrap"
+    program = unpacked / "usr/bin/mmdebstrap"
+    if not program.exists():
+        if not shutil.which("apt-get"):
+            raise RlbakeError(
+                "Making the base needs mmdebstrap, which needs a host with apt.",
+                "Bring the base from another machine with `docker save` and `docker load`.",
+            )
+        say(f"Fetching mmdebstrap into {unpacked}")
+        apt.unpack(["debian-archive-keyring", "mmdebstrap"], unpacked)
+    return [str(program), f"--keyring={unpacked}/usr/share/keyrings/debian-archive-keyring.gpg"]

@@ -1,0 +1,62 @@
+"""Stage a build context that holds only what the Dockerfile reads, laid out as in the repository."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from rlbake.errors import BadInputError
+from rlbake.image import locks, render
+from rlbake.image.extras import Extras, source_files
+from rlbake.image.targets import Target
+from rlbake.paths import ROOT
+
+_BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
+
+
+def stage(target: Target, extras: Extras, context: Path) -> None:
+    own = [path for folder in _BAKED_FOLDERS for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts]
+    for path in [*own, *(ROOT / target.lock_path(lock) for lock in locks.names(target))]:
+        _copy(path, context / path.relative_to(ROOT))
+    (context / "Dockerfile").write_text(render.dockerfile(target, extras))
+    if extras.pip:
+        (context / render.CONSTRAINTS).parent.mkdir()
+        (context / render.CONSTRAINTS).write_text("".join(f"{p.requirement}\n" for p in locks.compiled_stack(target)))
+    if extras.src:
+        (context / render.USER_CODE).mkdir(parents=True)
+        for name in source_files(extras.src):
+            _copy(extras.src / name, context / render.USER_CODE / name)
+    for path in context.rglob("*"):
+        if path.is_dir() and not path.is_symlink():
+            path.chmod(0o755)
+
+
+def digest(context: Path, base_id: str) -> str:
+    """A short hash of all that goes into a build."""
+    inputs = hashlib.sha256(base_id.encode())
+    for path in sorted(context.rglob("*")):
+        inputs.update(bytes(path.relative_to(context)) + b"\0")
+        if path.is_symlink():
+            inputs.update(bytes(path.readlink()))
+        elif path.is_file():
+            with path.open("rb") as file:
+                inputs.update(b"%o" % path.stat().st_mode + hashlib.file_digest(file, "sha256").digest())
+    return inputs.hexdigest()[:12]
+
+
+def _copy(source: Path, destination: Path) -> None:
+    """Copy with fixed modes: any user can then read the image, and the host's umask cannot spoil the cache."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if source.is_symlink():
+            destination.symlink_to(source.readlink())
+        elif source.is_dir():
+            destination.mkdir(exist_ok=True)
+        elif source.is_file():
+            shutil.copyfile(source, destination)
+            with destination.open("rb") as file:
+                runnable = file.read(2) == b"#!" or source.stat().st_mode & 0o100
+            destination.chmod(0o755 if runnable else 0o644)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot copy {source}: {error.strerror}.", "Correct that, or list the file in .dockerignore."
+        ) from error

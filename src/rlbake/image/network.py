@@ -1,0 +1,108 @@
+"""How this host reaches package indexes. A build gets it as secrets, so that none of it is kept."""
+
+import configparser
+import os
+import re
+import shlex
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from rlbake.errors import BadInputError
+from rlbake.image import apt
+
+_PASSED_ON = re.compile(
+    r"(?i:(http|https|all|no)_proxy)|CONDA_CHANNEL_ALIAS|RLBAKE_APT_MIRROR"
+    r"|PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST|DEFAULT_TIMEOUT)"
+    r"|UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
+    r"|UV_INDEX_[A-Z0-9_]+_(USERNAME|PASSWORD)"
+)
+# The build uses both pip and uv, so each is told what the other was. The first spelling set wins.
+_SAME_SETTING = [
+    ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
+    ("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
+    ("UV_INSECURE_HOST", "PIP_TRUSTED_HOST"),
+    ("UV_HTTP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"),
+    ("http_proxy", "HTTP_PROXY"),
+    ("https_proxy", "HTTPS_PROXY"),
+    ("no_proxy", "NO_PROXY"),
+]
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
+
+
+@dataclass(frozen=True)
+class HostNetwork:
+    variables: Mapping[str, str]
+    ca_bundle: Path | None
+    netrc: Path | None
+
+    @classmethod
+    def detect(cls) -> "HostNetwork":
+        env = {**_pip_configuration(), **{name: value.strip() for name, value in os.environ.items() if value.strip()}}
+        variables = {name: value for name, value in env.items() if _PASSED_ON.fullmatch(name)}
+        for spellings in _SAME_SETTING:
+            if value := next((variables[name] for name in spellings if name in variables), None):
+                variables |= dict.fromkeys(spellings, value)
+        variables.pop("UV_INDEX_URL", None)  # uv warns of this older spelling
+        if "RLBAKE_APT_MIRROR" not in variables and (mirror := apt.host_mirror()):
+            variables["RLBAKE_APT_MIRROR"] = mirror
+        netrc = Path(env.get("NETRC") or Path.home() / ".netrc")
+        return cls(variables, _ca_bundle(env), netrc if netrc.is_file() else None)
+
+    def host_env(self) -> dict[str, str]:
+        """The same settings, for a tool that runs on the host."""
+        return {**self.variables, **({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})}
+
+    def write_secrets(self, folder: Path) -> dict[str, Path]:
+        """Write the secrets that templates/build/online reads, and return them by id."""
+        contents = {
+            "network": "".join(f"{name}={shlex.quote(value)}\n" for name, value in self.variables.items()).encode(),
+            "ca-bundle": self.ca_bundle.read_bytes() if self.ca_bundle else b"",
+            "netrc": self.netrc.read_bytes() if self.netrc else b"",
+        }
+        for name, content in contents.items():
+            (folder / name).touch(0o600)
+            (folder / name).write_bytes(content)
+        return {name: folder / name for name in contents}
+
+    def redact(self, text: str) -> str:
+        text = _URL_CREDENTIALS.sub("****", text)
+        for name, value in self.variables.items():
+            passwords = [credentials.rpartition(":")[2] for credentials in _URL_CREDENTIALS.findall(value)]
+            for password in filter(None, [value] if name.endswith("_PASSWORD") else passwords):
+                text = text.replace(password, "****").replace(unquote(password), "****")
+        return text
+
+
+def _ca_bundle(env: Mapping[str, str]) -> Path | None:
+    name = next((name for name in _CA_VARIABLES if name in env), None)
+    if name is None:
+        default = ssl.get_default_verify_paths().cafile
+        return Path(default) if default else None
+    path = Path(env[name]).expanduser()
+    if not path.is_file():
+        raise BadInputError(f"{name} names {path}, which is not a file.", "Point it at a PEM bundle, or unset it.")
+    return path
+
+
+def _pip_configuration() -> dict[str, str]:
+    """pip.conf's settings, under the names of pip's environment variables."""
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return {}
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    parser = configparser.RawConfigParser(strict=False)
+    for path in ("/etc/pip.conf", Path.home() / ".pip/pip.conf", config_home / "pip/pip.conf", chosen or os.devnull):
+        with suppress(configparser.Error, UnicodeDecodeError):  # pip itself reports a broken file
+            parser.read(path, "utf-8-sig")
+    return {
+        "PIP_" + key.upper().replace("-", "_"): " ".join(value.split())
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+        if value.strip()
+    }

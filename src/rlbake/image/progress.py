@@ -1,0 +1,56 @@
+"""Read BuildKit's plain output: one line for each step, and the story of the step that failed."""
+
+import re
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from rlbake.console import duration
+
+_LINE = re.compile(r"#(\d+) (.*)")
+_STEP = re.compile(r"\[(?:\S+ +)?\s*\d+/\d+\] (.*)|(exporting to .*)")
+_OUTPUT = re.compile(r"\d+\.\d+ ?(.*)")
+_LOCK = re.compile(r"source=images/[^/]+/([\w-]+)\.lock")
+_NOISE = re.compile(r"--mount=\S+|/installers/online")
+_LINES_KEPT = 25
+_TITLE_WIDTH = 72
+
+
+@dataclass
+class Step:
+    instruction: str = ""
+    output: deque[str] = field(default_factory=lambda: deque(maxlen=_LINES_KEPT))
+    shown: bool = False
+
+    @property
+    def title(self) -> str:
+        if lock := _LOCK.search(self.instruction):
+            return f"install {lock[1]}.lock"
+        words = " ".join(_NOISE.sub("", self.instruction).split())
+        return words if len(words) <= _TITLE_WIDTH else words[: _TITLE_WIDTH - 1] + "…"
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._steps: dict[str, Step] = defaultdict(Step)
+        self.current: Step | None = None
+        self.failed: Step | None = None
+
+    def read(self, line: str) -> str | None:
+        """Take one line, and return what to print for it, if anything."""
+        if not (numbered := _LINE.fullmatch(line)):
+            return None
+        step, text = self._steps[numbered[1]], numbered[2]
+        if header := _STEP.fullmatch(text):
+            step.instruction = header[1] or header[2]
+            self.current = step
+        elif output := _OUTPUT.fullmatch(text):
+            step.output.append(output[1])
+        elif text.startswith("ERROR") and step.instruction:
+            self.failed = self.failed or step
+            if not step.output:
+                step.output.append(text)
+        elif text.startswith(("DONE ", "CACHED")) and step.instruction and not step.shown:
+            step.shown = True
+            took = "cached" if text == "CACHED" else duration(float(text.split()[1].rstrip("s")))
+            return f"{took:>12}  {step.title}"
+        return None

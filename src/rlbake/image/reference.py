@@ -1,0 +1,45 @@
+"""From what a user calls an image to an image that can be run."""
+
+import re
+
+import docker
+
+from rlbake import daemon
+from rlbake.console import say
+from rlbake.errors import BadInputError
+from rlbake.image import buildkit, targets
+from rlbake.process import call
+
+_PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(rf"(?:[A-Za-z0-9.-]+(?::\d+)?/)?{_PATH_PART}(?:/{_PATH_PART})*(?::\w[\w.-]{{0,127}})?", re.ASCII)
+_LONGEST_NAME = 255
+
+
+def checked_name(given: str) -> str:
+    name = given.strip()
+    if len(name) > _LONGEST_NAME or not _NAME.fullmatch(name):
+        raise BadInputError(f"{name[:_LONGEST_NAME]!r} is not an image name.", "Use lower case, as in my-team/grpo:v1.")
+    return name
+
+
+def runnable(client: docker.DockerClient, given: str) -> str:
+    """A target's name means its latest build. Any other image is pulled if it is not here."""
+    target = targets.lookup(given)
+    name, at, digest = given.strip().partition("@")
+    reference = f"{target.repository}:latest" if target else checked_name(name) + at + digest
+    image = daemon.local_image(client, reference)
+    if image is None and target:
+        raise BadInputError(f"{reference} has not been built yet.", f"Run `rlbake build {target.name}` first.")
+    if image is None:
+        say(f"Pulling {reference}")
+        pull = call([buildkit.docker_program(), "pull", "--quiet", reference])
+        if not pull.ok:
+            raise BadInputError(
+                f"{reference} is not a target, not a local image, and could not be pulled.",
+                "`rlbake targets` and `docker images` list what there is.",
+                details=pull.tail,
+            )
+        image = client.images.get(reference)
+    if not any(word.endswith("rlboot") for word in image.attrs["Config"].get("Entrypoint") or []):
+        raise BadInputError(f"{reference} does not start with rlboot.", "Use an image that `rlbake build` made.")
+    return reference
