@@ -1,4 +1,4 @@
-"""verl's own FSDP2 engines, less the two things in them that need a GPU."""
+"""verl's own FSDP2 engines, less what in them needs a GPU."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,13 +9,19 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngine, FSDPEngineWithLMHead, FSDPEngineWithValueHead
 
 
-class _NoPinnedMemory(FSDPEngine):
+class _OnCpu(FSDPEngine):
     engine_config: Any
 
     def _build_fsdp_module(self, module: Any) -> Any:
-        # verl offloads a reference model into pinned memory, and only a GPU driver can pin.
         asked = self.engine_config
-        self.engine_config = replace(asked, offload_policy=False, forward_only=False)
+        self.engine_config = replace(
+            asked,
+            # verl offloads a reference model into pinned memory, and only a GPU driver can pin.
+            offload_policy=False,
+            forward_only=False,
+            # Most CPUs have no bfloat16 instructions, and take many minutes over one step without them.
+            mixed_precision={"param_dtype": "fp32"},
+        )
         try:
             return super()._build_fsdp_module(module)
         finally:
@@ -23,12 +29,12 @@ class _NoPinnedMemory(FSDPEngine):
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
-class PolicyEngine(_NoPinnedMemory, FSDPEngineWithLMHead):
+class PolicyEngine(_OnCpu, FSDPEngineWithLMHead):
     """The actor, and the reference model."""
 
 
 @EngineRegistry.register(model_type="value_model", backend="fsdp2", device="cpu")
-class CriticEngine(_NoPinnedMemory, FSDPEngineWithValueHead):
+class CriticEngine(_OnCpu, FSDPEngineWithValueHead):
     def _build_module(self) -> Any:
         # verl's loader for value models asks for flash-attn whatever the configuration says.
         torch.manual_seed(self.engine_config.seed)

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
-from rlboot.command import script_text
+from rlboot.command import SHELLS, script_text
 from rlboot.lines import plain
 from rlboot.report import Step
 from rlboot.trainers.base import Trainer
@@ -24,9 +25,13 @@ class Verl(Trainer):
     def is_started_by(self, command: Sequence[str]) -> bool:
         if any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in command):
             return False  # Hydra only prints
-        scripts = command[:3]  # an interpreter, perhaps through `env`, and its script
-        texts = [" ".join(command), *(script_text(word) for word in scripts if not word.endswith(".py"))]
-        return any(Path(word).name in _RECIPES for word in scripts) or any(map(_STARTS_TRAINER.search, texts))
+        program, *arguments = dropwhile(lambda word: Path(word).name == "env" or "=" in word, [*command, ""])
+        if Path(program).name.startswith("python"):
+            return bool(_STARTS_TRAINER.search(" ".join(arguments[:3])))
+        if Path(program).name not in SHELLS:
+            return False
+        script = next(word for word in arguments if not word.startswith("-"))  # a file, or the text after -c
+        return Path(script).name in _RECIPES or bool(_STARTS_TRAINER.search(script_text(script) or script))
 
     def cpus_needed(self, gpus: int) -> int:
         return _CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1

@@ -15,9 +15,16 @@ from rlbake.image.extras import Extras
 @click.option("--src", type=Path, metavar="DIR", help="Copy this folder to /opt/ml/code.")
 @click.option("--pip", multiple=True, metavar="REQ", help="Install this package too. Repeat it for more.")
 @click.option("--dry-run", is_flag=True, help="Print the Dockerfile, and build nothing.")
+@click.option("--no-cache", is_flag=True, help="Run every step again, as for Debian's security updates.")
 @click.option("--verbose", is_flag=True, help="Show all of each step's output.")
 def command(
-    name: str, tags: tuple[str, ...], src: Path | None, pip: tuple[str, ...], dry_run: bool, verbose: bool
+    name: str,
+    tags: tuple[str, ...],
+    src: Path | None,
+    pip: tuple[str, ...],
+    dry_run: bool,
+    no_cache: bool,
+    verbose: bool,
 ) -> None:
     """Build a target's image (cuda by default), and print its name.
 
@@ -32,6 +39,6 @@ def command(
         click.echo(render.dockerfile(target, extras), nl=False)
         return
     started = time.monotonic()
-    built = build.build(target, extras, checked_tags, verbose=verbose)
+    built = build.build(target, extras, checked_tags, use_cache=not no_cache, verbose=verbose)
     say(f"Built {' and '.join(built.tags)} ({decimal(built.size)}) in {duration(time.monotonic() - started)}.", "green")
     click.echo(built.tags[0])

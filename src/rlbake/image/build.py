@@ -24,7 +24,7 @@ class Built:
     size: int
 
 
-def build(target: Target, extras: Extras, tags: Sequence[str], *, verbose: bool) -> Built:
+def build(target: Target, extras: Extras, tags: Sequence[str], *, use_cache: bool, verbose: bool) -> Built:
     client = daemon.connect()
     network = HostNetwork.detect()
     with tempfile.TemporaryDirectory() as staged, tempfile.TemporaryDirectory() as secrets:
@@ -38,6 +38,7 @@ def build(target: Target, extras: Extras, tags: Sequence[str], *, verbose: bool)
             "--progress=plain",
             f"--platform={base.PLATFORM}",
             "--network=host",  # so that steps reach what the host reaches, a proxy on loopback included
+            *([] if use_cache else ["--no-cache"]),
             f"--build-arg=BASE={base_image}",
             f"--build-arg=INPUTS={inputs}",
             *(f"--secret=id={name},src={path}" for name, path in network.write_secrets(Path(secrets)).items()),

@@ -1,6 +1,7 @@
 """What a user adds to a target: packages and code."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from rlbake.errors import BadInputError
 
 # Never copied, whatever .dockerignore says.
-_PRIVATE = [".git", ".aws", ".ssh", ".docker", ".kube", ".env", ".env.*", ".netrc", ".pypirc", ".git-credentials"]
-_PRIVATE += ["id_rsa", "id_ecdsa", "id_ed25519"]
+_PRIVATE = re.compile(r"\.(git|git-credentials|aws|ssh|docker|kube|netrc|pypirc|env(\..*)?)|id_(rsa|ecdsa|ed25519)")
 # Left out unless .dockerignore asks for them.
 _CLUTTER = ["**/__pycache__", "**/.venv", "**/.nox", "**/.tox", "**/.*_cache"]
 
@@ -36,8 +36,8 @@ def source_files(src: Path) -> list[str]:
     try:
         lines = _read_text(ignore_file).splitlines() if ignore_file.is_file() else []
         own = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-        paths = PatternMatcher([*_CLUTTER, *own, *(f"**/{name}" for name in _PRIVATE)]).walk(os.fspath(src))
-        return sorted(paths)
+        paths = PatternMatcher([*_CLUTTER, *own]).walk(os.fspath(src))
+        return sorted(path for path in paths if not any(map(_PRIVATE.fullmatch, Path(path).parts)))
     except OSError as error:
         raise BadInputError(
             f"Cannot read {error.filename}: {error.strerror}.", f"Make it readable, or list it in {ignore_file}."

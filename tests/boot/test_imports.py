@@ -1,0 +1,19 @@
+import ast
+import sys
+
+from support.programs import ROOT
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 10))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")[0]
+
+
+def test_rlboot_needs_only_the_standard_library_of_python_3_10():
+    modules = [path for path in (ROOT / "entrypoint/rlboot").rglob("*.py") if path.parent.name != "probes"]
+    imported = {name for path in modules for name in imported_by(path)}
+    assert "asyncio" in imported
+    assert imported - (sys.stdlib_module_names - {"tomllib"}) == {"rlboot"}

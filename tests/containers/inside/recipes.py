@@ -1,0 +1,54 @@
+"""Runs inside the cuda image: the recipes' GPU settings, and prepared data, as verl itself reads them."""
+
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import hydra
+import pandas
+import pytest
+import verl
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+from verl.trainer.ppo.utils import need_critic, need_reference_policy
+from verl.utils.config import validate_config
+from verl.utils.reward_score import default_compute_score
+
+TINY = Path("/opt/rlbake/rehearsal")
+
+
+def overrides(folder, recipe, nodes=1, gpus=1, **env):
+    (folder / "python3").write_text('#!/bin/sh\nshift 2; printf "%s\\0" "$@"\n')
+    (folder / "python3").chmod(0o755)
+    shape = {"RLBOOT_GPU_NODES": str(nodes), "RLBOOT_GPUS_PER_NODE": str(gpus)}
+    inputs = {"MODEL": str(TINY / "model"), "DATA": str(TINY / "data")}
+    env = {"PATH": f"{folder}:{os.environ['PATH']}", **shape, **inputs, **env}
+    return subprocess.check_output([shutil.which(recipe)], env=env, text=True).split("\0")[:-1]
+
+
+@pytest.mark.parametrize(("recipe", "has_critic"), [("grpo.sh", False), ("ppo.sh", True)])
+@pytest.mark.parametrize(("nodes", "gpus"), [(1, 1), (3, 8)])
+def test_verl_accepts_the_gpu_settings(tmp_path, recipe, has_critic, nodes, gpus):
+    with hydra.initialize_config_dir(str(Path(verl.__file__).parent / "trainer/config"), version_base=None):
+        config = hydra.compose("ppo_trainer", overrides(tmp_path, recipe, nodes, gpus))
+    validate_config(config, need_reference_policy(config), need_critic(config))
+    assert (config.trainer.device, need_critic(config)) == ("cuda", has_critic)
+
+
+def test_any_path_reaches_verl_as_the_same_text(tmp_path):
+    pieces, chance = ["a", " ", ",", "=", "'", '"', "\\", "${x}", "[", "é", "&"], random.Random(0)
+    for _ in range(100):
+        path = "/" + "".join(chance.choices(pieces, k=5))
+        given = next(word for word in overrides(tmp_path, "grpo.sh", CHECKPOINTS=path) if "default_local_dir" in word)
+        assert OmegaConf.create({"path": OverridesParser.create().parse_override(given).value()}).path == path
+
+
+def test_verls_own_reward_scores_prepared_rows(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.jsonl").write_text('{"question": "Q", "answer": "So.\\n#### 1,200"}')
+    subprocess.run(["prepare-gsm8k.py", "--from", tmp_path, "--out", tmp_path], check=True)
+    row = pandas.read_parquet(tmp_path / "train.parquet").iloc[0]
+    truth = row.reward_model["ground_truth"]
+    assert [default_compute_score(row.data_source, answer, truth) for answer in ("#### 1200", "#### 12")] == [1, 0]

@@ -1,0 +1,51 @@
+"""rlboot under plain `docker run`."""
+
+import hashlib
+import os
+import pty
+import random
+import subprocess
+
+import pytest
+
+from support.cluster import Cluster
+
+pytestmark = pytest.mark.docker
+
+
+def test_workers_first_with_only_sm_hosts_and_exit_7_is_everyones(slim):
+    job = "import os, ray; ray.init(); print('nodes:', len(ray.nodes()), os.environ['RLBOOT_HEAD']); exit(7)"
+    with Cluster(slim) as cluster:
+        for rank in (2, 1):
+            cluster.start(rank, "python", "-c", job)
+        cluster.await_log(1, "looking for the head")
+        cluster.start(0, "python", "-c", job)
+        assert cluster.exit_codes() == [7, 7, 7]
+        assert ["nodes: 3 algo-1" in cluster.log(rank) for rank in range(3)] == [True, False, False]
+        assert cluster.report(0) == cluster.report(1) == cluster.report(2)
+
+
+def test_train_runs_a_bare_train_script_and_output_passes_unchanged(slim, tmp_path):
+    noise = random.Random(0).randbytes(8_000_000)
+    (tmp_path / "noise").write_bytes(noise)
+    (tmp_path / "job.sh").write_text("cat noise\necho to stderr >&2\n", newline="\r\n")
+    flags = ["--rm", "--network=none", f"--volume={tmp_path}:/opt/ml/code:ro", "--env=TRAIN_SCRIPT=job.sh"]
+    done = subprocess.run(["docker", "run", *flags, slim, "train"], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert hashlib.sha256(done.stdout).digest() == hashlib.sha256(noise).digest()
+    assert b"\nto stderr\n" in done.stderr
+
+
+def test_a_bare_shell_on_a_terminal_is_just_a_shell(slim):
+    terminal, inside = pty.openpty()
+    os.write(terminal, b"exit $(( $$ + 40 ))\n")
+    done = subprocess.run(["docker", "run", "--rm", "-it", "--network=none", slim, "bash"], stdin=inside, timeout=120)
+    assert done.returncode == 41  # the shell itself was PID 1
+
+
+def test_a_head_with_no_job_tells_its_workers(slim):
+    with Cluster(slim) as cluster:
+        for rank in range(3):
+            cluster.start(rank, "typo.sh")
+        assert cluster.exit_codes() == [64, 64, 64]
+        assert "'typo.sh', which is not on PATH" in cluster.log(2)

@@ -1,0 +1,84 @@
+import json
+import signal
+import subprocess
+
+import pytest
+
+from support.cluster import docker
+from support.programs import RLBAKE, eventually, rlbake
+
+pytestmark = pytest.mark.docker
+
+ON_EVERY_NODE = """
+import os, pathlib, ray, sys
+ray.init()
+
+@ray.remote(num_cpus=0)
+def save():
+    checkpoints = pathlib.Path("/opt/ml/checkpoints")
+    seen = sorted(path.name for path in checkpoints.iterdir())
+    (checkpoints / f"shard-{os.environ['RLBOOT_RANK']}").write_text(os.environ["NOTE"])
+    return seen
+
+pin = lambda node: save.options(resources={f"node:{node['NodeManagerAddress']}": 0.01})
+print("saw", [ray.get(pin(node).remote()) for node in ray.nodes()])
+pathlib.Path("/opt/ml/model/weights").write_text(pathlib.Path("/input/text").read_text())
+sys.exit(7)
+"""
+
+
+def docker_objects():
+    return [docker(kind, "ls", "--quiet", *flags) for kind, *flags in (["container", "--all"], ["network"], ["volume"])]
+
+
+def test_each_node_has_its_own_disk_and_all_files_come_back(slim, tmp_path):
+    (tmp_path / "text").write_text("mounted")
+    (out := tmp_path / "my run" / "checkpoints").mkdir(parents=True)
+    (out / "earlier").write_text("from the last run")
+    out, before = out.parent, docker_objects()
+    flags = [
+        "--nodes=3",
+        "--platform=sagemaker",
+        "--offline",
+        "--out",
+        out,
+        "-e",
+        "NOTE=a $b",
+        "-v",
+        f"{tmp_path}:/input:ro",
+    ]
+    done = rlbake("run", "slim", *flags, "--", "python", "-c", ON_EVERY_NODE)
+    assert (done.returncode, done.stdout) == (7, "algo-1 | saw [['earlier'], ['earlier'], ['earlier']]\n"), done.stderr
+    assert [(out / f"checkpoints/shard-{rank}").read_text() for rank in range(3)] == ["a $b"] * 3
+    assert (out / "model/weights").read_text() == "mounted"
+    report = json.loads((out / "report.json").read_text())
+    assert (report["outcome"], report["exit_code"], report["nodes"], report["platform"]) == (
+        "failed",
+        7,
+        3,
+        "sagemaker",
+    )
+    assert {"gather", "ray", "job"} <= report["phases"].keys()
+    assert all("(exit 7)" in (out / f"logs/algo-{number}.log").read_text() for number in (1, 2, 3))
+    assert docker_objects() == before
+
+
+def test_ctrl_c_lets_the_job_save_then_removes_everything(slim, tmp_path):
+    job = "trap 'echo saved > /opt/ml/checkpoints/last; exit' TERM; echo running; sleep 600 & wait"
+    before = docker_objects()
+    command = [*RLBAKE, "run", "slim", "--nodes=2", "--offline", f"--out={tmp_path}", "--", "sh", "-c", job]
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as running:
+        log = tmp_path / "logs/node-0.log"
+        eventually(lambda: log.exists() and "running" in log.read_text())
+        running.send_signal(signal.SIGINT)
+        assert running.wait(120) == 143
+    assert (tmp_path / "checkpoints/last").read_text() == "saved\n"
+    assert json.loads((tmp_path / "report.json").read_text())["outcome"] == "stopped"
+    assert docker_objects() == before
+
+
+def test_a_second_run_keeps_the_first_ones_report(slim, tmp_path):
+    for job in ("first-typo", "second-typo"):
+        assert rlbake("run", "slim", "--offline", "--out", tmp_path, "--", job).returncode == 64
+    assert "second-typo" in (tmp_path / "report.json").read_text()
+    assert "first-typo" in next(tmp_path.glob("earlier/*/report.json")).read_text()

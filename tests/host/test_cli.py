@@ -1,0 +1,69 @@
+import json
+import shutil
+
+import pytest
+
+from rlbake.cli import cli
+from support.programs import ROOT, rlbake
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["build", "cdua"], "Did you mean cuda?"),
+        (["build", "--src", "/nowhere"], "/nowhere is not a folder"),
+        (["build", "--pip", "--index-url=x"], "not a requirement"),
+        (["build", "--pip", "a b"], "its own flag"),
+        (["build", "--pip", "x @ git+https://me:hunter2@example.invalid/x"], "~/.netrc"),
+        (["build", "--tag", "Upper/Case"], "lower case"),
+        (["build", "--frobnicate"], "No such option"),
+        (["run", "slim", "--nodes", "0"], "--nodes"),
+        (["run", "slim", "-e", "=1"], "KEY=VALUE"),
+        (["run", "slim", "-e", "NOT_SET_ANYWHERE"], "this shell has no"),
+        (["run", "slim", "-e", "RLBOOT_RANK=1"], "Use --nodes"),
+        (["run", "slim", "-v", "/nowhere:/data"], "does not exist"),
+        (["run", "slim", "-v", "/tmp:data"], "absolute path"),
+    ],
+)
+def test_bad_input_is_64_with_the_cause_and_no_traceback(arguments, words):
+    done = rlbake(*arguments)
+    assert (done.returncode, done.stdout) == (64, "")
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_a_dry_run_prints_the_dockerfile_and_needs_no_docker():
+    done = rlbake("build", "H100", "--dry-run")
+    assert (done.returncode, done.stdout) == (0, (ROOT / "images/cuda/Dockerfile").read_text())
+
+
+@pytest.mark.parametrize("command", [["build", "slim"], ["run", "slim"], ["doctor"]])
+def test_a_missing_docker_is_said_plainly(command):
+    done = rlbake(*command, env={"PATH": "/nowhere"})
+    assert done.returncode == 1
+    assert "Docker is not installed" in done.stdout + done.stderr
+
+
+def test_targets_gives_the_locked_versions():
+    listed = {target["name"]: target for target in json.loads(rlbake("targets", "--json").stdout)}
+    assert f"torch=={listed['cuda']['versions']['torch']} " in (ROOT / "images/cuda/torch.lock").read_text()
+    assert "torch" not in listed["slim"]["versions"]
+
+
+def test_render_check_fails_on_drift_until_render_mends_it(tmp_path):
+    for folder in ("src", "images", "templates"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    in_the_copy = {"PYTHONPATH": str(tmp_path / "src")}
+    with (tmp_path / "images/slim/Dockerfile").open("a") as dockerfile:
+        dockerfile.write("RUN by-hand\n")
+    drifted = rlbake("render", "--check", env=in_the_copy)
+    assert drifted.returncode == 1
+    assert "-RUN by-hand" in drifted.stderr
+    assert rlbake("render", env=in_the_copy).returncode == 0
+    assert rlbake("render", "--check", env=in_the_copy).returncode == 0
+
+
+@pytest.mark.parametrize("command", cli.commands.values(), ids=cli.commands)
+def test_every_command_has_an_example(command):
+    assert f"rlbake {command.name}" in command.help.partition("Example:")[2]

@@ -1,0 +1,53 @@
+import pytest
+
+from rlbake.image import context, render, targets
+from rlbake.image.extras import Extras, source_files
+
+
+def tree(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(name)
+    return root
+
+
+def staged(folder, src=None, pip=(), target="slim"):
+    folder.mkdir()
+    context.stage(targets.find(target), Extras(pip, src), folder)
+    return folder
+
+
+def test_credentials_stay_out_even_when_dockerignore_asks_for_them(tmp_path):
+    tree(tmp_path, "train.py", ".git/config", ".env", "deep/.env.prod", "deep/.aws/credentials", ".venv/bin/python")
+    (tmp_path / ".dockerignore").write_text("!.env\n!.git/config\n")
+    assert source_files(tmp_path) == [".dockerignore", "deep", "train.py"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_dockerignore_is_honoured_however_it_was_saved(tmp_path, encoding):
+    tree(tmp_path, "train.py", "data/big.bin", "a.log", "keep.log")
+    (tmp_path / ".dockerignore").write_text("data \r\n# logs\r\n*.log\r\n!keep.log\r\n", encoding, newline="")
+    assert source_files(tmp_path) == [".dockerignore", "keep.log", "train.py"]
+
+
+def test_the_hash_follows_content_and_base_but_not_the_umask(tmp_path):
+    src = tree(tmp_path / "src", "train.py")
+    first = context.digest(staged(tmp_path / "1", src), "base")
+    (src / "train.py").chmod(0o600)
+    assert context.digest(staged(tmp_path / "2", src), "base") == first
+    assert context.digest(tmp_path / "2", "another base") != first
+    (src / "train.py").write_text("edited")
+    assert context.digest(staged(tmp_path / "3", src), "base") != first
+
+
+def test_a_link_is_copied_as_a_link_so_that_nothing_outside_comes_in(tmp_path):
+    src = tree(tmp_path / "src", "train.py")
+    (src / "keys").symlink_to(tree(tmp_path / "private", "key"))
+    assert (staged(tmp_path / "context", src) / render.USER_CODE / "keys").is_symlink()
+
+
+def test_user_packages_are_held_to_the_compiled_stack(tmp_path):
+    held = (staged(tmp_path / "context", pip=("six",), target="cuda") / render.CONSTRAINTS).read_text()
+    names = {line.split("==")[0] for line in held.splitlines()}
+    assert {"torch", "vllm", "flash-attn", "nvidia-nccl-cu13"} <= names
+    assert "pandas" not in names

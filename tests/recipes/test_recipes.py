@@ -1,0 +1,63 @@
+"""What the recipes hand to the trainer. tests/containers/ has verl itself read the same arguments."""
+
+import os
+
+import pytest
+
+from support.programs import ROOT, run, write_program
+
+
+@pytest.fixture
+def launch(tmp_path):
+    write_program(tmp_path / "bin/python3", '#!/bin/sh\nprintf "%s\\0" "$@"\n')
+    (tmp_path / "train.parquet").touch()
+
+    def launch(recipe, *arguments, nodes=1, gpus=1, **env):
+        shape = {"RLBOOT_GPU_NODES": str(nodes), "RLBOOT_GPUS_PER_NODE": str(gpus)}
+        env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "DATA": str(tmp_path), **shape, **env}
+        done = run(ROOT / "scripts" / recipe, *arguments, env=env)
+        done.settings = dict(word.split("=", 1) for word in done.stdout.split("\0") if "=" in word)
+        return done
+
+    return launch
+
+
+@pytest.mark.parametrize("recipe", ["grpo.sh", "ppo.sh"])
+@pytest.mark.parametrize("rehearse", ["0", "1"])
+@pytest.mark.parametrize(("nodes", "gpus"), [(1, 1), (3, 1), (3, 8), (5, 4), (64, 8)])
+def test_batches_divide_among_any_cluster(launch, recipe, rehearse, nodes, gpus):
+    settings = launch(recipe, nodes=nodes, gpus=gpus, RLBOOT_REHEARSE=rehearse, MODEL="org/model").settings
+    mini_batch = int(settings["actor_rollout_ref.actor.ppo_mini_batch_size"])
+    assert (settings["trainer.nnodes"], settings["trainer.n_gpus_per_node"]) == (str(nodes), str(gpus))
+    assert mini_batch % (nodes * gpus) == 0
+    assert int(settings["data.train_batch_size"]) % mini_batch == 0
+
+
+def test_the_users_arguments_come_last_and_whole(launch):
+    assert launch("grpo.sh", "trainer.nnodes=9", "a=b c").stdout.endswith("\0trainer.nnodes=9\0a=b c\0")
+
+
+def test_only_a_rehearsal_leaves_the_gpu(launch):
+    assert launch("grpo.sh").settings["actor_rollout_ref.rollout.name"] == "vllm"
+    rehearsal = launch("grpo.sh", RLBOOT_REHEARSE="1", MODEL="org/model").settings
+    assert rehearsal["actor_rollout_ref.rollout.name"] == "cpu"
+    assert "reward.custom_reward_function.path" not in rehearsal  # real data keeps its real reward
+
+
+def test_wandb_is_used_only_with_a_key(launch):
+    assert launch("ppo.sh").settings["trainer.logger"] == "[console]"
+    assert launch("ppo.sh", WANDB_API_KEY="key").settings["trainer.logger"] == "[console,wandb]"
+
+
+@pytest.mark.parametrize(
+    ("how", "code", "words"),
+    [
+        ({"nodes": 0, "gpus": 0}, 65, "no GPU"),
+        ({"DATA": "/nowhere"}, 64, "/nowhere has no train.parquet"),
+        ({"MODEL": "/nowhere"}, 64, "/nowhere has no config.json"),
+    ],
+)
+def test_a_job_that_cannot_work_never_reaches_the_trainer(launch, how, code, words):
+    done = launch("grpo.sh", **how)
+    assert (done.returncode, done.stdout) == (code, "")
+    assert words in done.stderr

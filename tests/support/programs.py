@@ -1,0 +1,40 @@
+"""Run the project's commands as a user would."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+RLBAKE = [sys.executable, "-m", "rlbake"]
+
+
+def run(*command, timeout=300, **options):
+    return subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, errors="replace", timeout=timeout, **options
+    )
+
+
+def rlbake(*arguments, env=None, **options):
+    return run(*RLBAKE, *arguments, env={**os.environ, **(env or {})}, **options)
+
+
+def rlboot(*arguments, env=None, **options):
+    """With only the variables given, since the test's own may hold a platform's."""
+    return run(sys.executable, "-m", "rlboot", *arguments, env=env or {}, **options)
+
+
+def write_program(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return result
