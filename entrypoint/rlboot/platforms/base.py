@@ -1,13 +1,15 @@
 """What every platform's module works with: the node's surroundings in, a Cluster out."""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlboot.verdict import UsageError
+from rlboot.verdict import UsageError, Verdict
 
 MOST_NODES = 10_000
 _LARGEST_FILE = 4 * 1024 * 1024
@@ -22,6 +24,7 @@ class Cluster:
     job: str = ""  # the platform's name for the job, by which nodes of different jobs are told apart
     interface: str | None = None
     output: Path | None = None
+    sized_by: str = "the platform"  # the variable or file that gave the size
     platform: str = ""
 
     def host(self, rank: int) -> str | None:
@@ -58,25 +61,68 @@ class Surroundings:
     def number(self, name: str) -> int:
         return whole_number(self.text(name), name)
 
-    def path(self, path: str) -> Path:
-        return self._root / path.lstrip("/")
+    def has_file(self, path: str) -> bool:
+        return os.path.lexists(self._root / path.lstrip("/"))
 
     def json_file(self, path: str, source: str) -> Any:
         try:
-            with self.path(path).open("rb") as file:
+            with (self._root / path.lstrip("/")).open("rb") as file:
                 return parse_json(file.read(_LARGEST_FILE), source)
         except OSError as error:
             raise UsageError(f"Cannot read {source}: {error.strerror}.", "Mount it, and make it readable.") from error
 
-    def numbered(self, size: str, rank: str, head: str, *, job: str = "") -> Cluster:
-        """The cluster of a platform that gives size, rank and head in three variables."""
-        if not self.get(size):
-            self.require(size, rank, head)
-        nodes = checked_size(self.number(size), size)
-        if nodes > 1:
-            self.require(size, rank, head)
-        own_rank = checked_rank(self.number(rank), rank, nodes, size) if self.get(rank) else 0
-        return Cluster(nodes, own_rank, self.get(head), job=job)
+    def numbered(self, size: str, rank: str, head: str, *, job: str = "", strict: bool = False) -> Cluster:
+        """The cluster of a platform that gives size, rank and head in three variables.
+
+        A size of 1 needs neither rank nor head, unless `strict`.
+        """
+        with Problems() as problems:
+            with problems.noted():
+                if strict or (self.get(size) or "").lstrip("0") != "1":
+                    self.require(size, rank, head)
+            nodes = self.optional_number(size, problems)
+            own_rank = self.optional_number(rank, problems) or 0
+            if nodes is not None:
+                checked_rank(own_rank, rank, checked_size(nodes, size), size)
+        return Cluster(nodes, own_rank, self.get(head), job=job, sized_by=size)
+
+    def optional_number(self, name: str, problems: "Problems") -> int | None:
+        with problems.noted():
+            return self.number(name) if self.get(name) else None
+        return None
+
+    def with_value(self, name: str, value: object) -> "Surroundings":
+        """The same surroundings, for a platform that first has to work a value out."""
+        return Surroundings({**self._env, name: str(value)}, self._root, self.hostname)
+
+    def refuse_several_processes(self, local_rank: str, fix: str) -> None:
+        if self.get(local_rank) and self.number(local_rank) > 0:
+            raise UsageError(
+                f"{local_rank} is {self.get(local_rank)}, so rlboot runs more than once on this node.", fix
+            )
+
+
+class Problems:
+    """Gathers usage errors, and raises them as one on the way out, so that one run shows every mistake."""
+
+    def __init__(self) -> None:
+        self._found: list[Verdict] = []
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self._found.append(error.verdict)
+
+    def __enter__(self) -> "Problems":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if self._found and (error is None or isinstance(error, UsageError)):
+            found = [*self._found, *([error.verdict] if error else [])]
+            fixes = dict.fromkeys(verdict.fix for verdict in found)
+            raise UsageError(" ".join(verdict.message for verdict in found), " ".join(fixes))
 
 
 @dataclass(frozen=True)
@@ -85,9 +131,13 @@ class Platform:
     markers: tuple[str, ...]  # variables, or files by their absolute paths
     read: Callable[[Surroundings], Cluster]
     summary: str  # for the docs: where size, rank and head come from
+    harmless: tuple[str, ...] = ()  # values with which a marker does not count
 
     def is_present(self, around: Surroundings) -> bool:
-        return any(around.path(m).exists() if m.startswith("/") else around.get(m) for m in self.markers)
+        return any(
+            around.has_file(marker) if marker.startswith("/") else around.get(marker) not in (None, *self.harmless)
+            for marker in self.markers
+        )
 
 
 def whole_number(value: object, source: str) -> int:
@@ -132,7 +182,7 @@ def json_object(value: object, source: str) -> dict[str, Any]:
     return value
 
 
-def disagreement(first: str, first_value: object, second: str, second_value: object) -> UsageError:
-    return UsageError(
-        f"{first} gives {first_value}, but {second} gives {second_value}.", "Make them agree, or unset the stale one."
-    )
+def disagreement(
+    first: str, first_value: object, second: str, second_value: object, fix: str = "Unset the stale one."
+) -> UsageError:
+    return UsageError(f"{first} gives {first_value}, but {second} gives {second_value}.", fix)

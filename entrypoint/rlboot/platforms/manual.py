@@ -6,8 +6,7 @@ VARIABLES = ("RLBOOT_NODES", "RLBOOT_RANK", "RLBOOT_HEAD")
 
 
 def read(around: Surroundings) -> Cluster:
-    around.require(*VARIABLES)
-    return around.numbered(*VARIABLES)
+    return around.numbered(*VARIABLES, strict=True)
 
 
 PLATFORM = Platform("manual", ("RLBOOT_RANK",), read, "`RLBOOT_NODES`, `RLBOOT_RANK` and `RLBOOT_HEAD`: all three.")

@@ -41,13 +41,14 @@ def read(around: Surroundings) -> Cluster:
         hosts=ranked,
         job=around.get("TRAINING_JOB_NAME") or "",
         interface=str(config.get("network_interface_name") or "").strip() or None,
+        sized_by=hosts_source,
         output=Path("/opt/ml/output/data"),
     )
 
 
 def _configuration(around: Surroundings) -> tuple[dict[str, Any], str, str]:
     """The resource configuration, and what to call its host list and its current host in an error."""
-    if around.path(RESOURCE_CONFIG).exists():
+    if around.has_file(RESOURCE_CONFIG):
         source, config = RESOURCE_CONFIG, around.json_file(RESOURCE_CONFIG, RESOURCE_CONFIG)
     elif text := around.get("SM_RESOURCE_CONFIG"):
         source, config = "SM_RESOURCE_CONFIG", parse_json(text, "SM_RESOURCE_CONFIG")

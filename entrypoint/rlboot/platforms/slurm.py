@@ -1,0 +1,96 @@
+"""Slurm, with one task on each node of an `srun` step."""
+
+import itertools
+import math
+import re
+
+from rlboot.platforms.base import (
+    MOST_NODES,
+    Cluster,
+    Platform,
+    Surroundings,
+    checked_hosts,
+    checked_rank,
+    checked_size,
+    disagreement,
+)
+from rlboot.verdict import UsageError
+
+_STEP, _ALLOCATION = "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"
+_ONE_TASK = "Start it with `srun --ntasks-per-node=1`."
+_BRACKETS = re.compile(r"\[([^][]*)\]")
+_ENTRY = re.compile(r"(?:\[[^][]*\]|[^,])+")
+_RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
+_MOST_BRACKETS = 16
+
+
+def read(around: Surroundings) -> Cluster:
+    source = around.first_set(_STEP, _ALLOCATION)
+    if source is None:
+        raise UsageError(f"SLURM_JOB_ID is set, but neither {_STEP} nor {_ALLOCATION} is.", _ONE_TASK)
+    hosts = checked_hosts(expand(around.text(source), source), source)
+    if source == _ALLOCATION and len(hosts) > 1:
+        message = f"{_ALLOCATION} has {len(hosts)} nodes, but {_STEP} is not set: a batch script runs on one node only."
+        raise UsageError(message, _ONE_TASK)
+    if around.get("SLURM_STEP_NUM_NODES") and around.number("SLURM_STEP_NUM_NODES") != len(hosts):
+        raise disagreement("SLURM_STEP_NUM_NODES", around.get("SLURM_STEP_NUM_NODES"), source, f"{len(hosts)} nodes")
+    around.refuse_several_processes("SLURM_LOCALID", _ONE_TASK)
+    if around.get("SLURM_STEP_NUM_TASKS") and (tasks := around.number("SLURM_STEP_NUM_TASKS")) > len(hosts):
+        raise UsageError(f"SLURM_STEP_NUM_TASKS is {tasks}, but {source} has only {len(hosts)} nodes.", _ONE_TASK)
+    # The parts of a heterogeneous job have ids of their own.
+    job = "" if around.get("SLURM_HET_SIZE") else around.get("SLURM_JOB_ID") or ""
+    return Cluster(len(hosts), _rank(around, hosts, source), hosts[0], hosts, job, sized_by=source)
+
+
+def expand(hostlist: str, source: str) -> list[str]:
+    """`a[08-10],b` is a08, a09, a10 and b. Containers have no `scontrol` to ask."""
+    hosts: list[str] = []
+    if re.search(r"[][]", _BRACKETS.sub("", hostlist)):
+        raise UsageError(f"{source} has unbalanced brackets.", "Pass it on as Slurm set it.")
+    for entry in _ENTRY.findall(hostlist):
+        parts = _BRACKETS.split(entry.strip())
+        if len(parts) > 2 * _MOST_BRACKETS:
+            raise UsageError(f"{source} has a name with more than {_MOST_BRACKETS} brackets.", "Correct it.")
+        choices = [_numbers(part, source) if index % 2 else [part] for index, part in enumerate(parts)]
+        checked_size(len(hosts) + math.prod(map(len, choices)), source)
+        hosts += map("".join, itertools.product(*choices))
+    return hosts
+
+
+def _numbers(ranges: str, source: str) -> list[str]:
+    numbers: list[str] = []
+    for item in ranges.split(","):
+        match = _RANGE.fullmatch(item)
+        if not match or (first := int(match[1])) > (last := int(match[2] or match[1])):
+            raise UsageError(f"{source} has {item[:40]!r}, which is not a number or a rising range.", "Correct it.")
+        if len(numbers) + last - first >= MOST_NODES:
+            checked_size(len(numbers) + last - first + 1, source)
+        numbers += (str(number).zfill(len(match[1])) for number in range(first, last + 1))
+    return numbers
+
+
+def _rank(around: Surroundings, hosts: tuple[str, ...], source: str) -> int:
+    # The name wins, because in a heterogeneous step SLURM_NODEID does not follow the list's order.
+    if name := around.get("SLURMD_NODENAME"):
+        if name not in hosts:
+            raise UsageError(f"SLURMD_NODENAME is {name}, which {source} does not list.", "Unset the stale one.")
+        return hosts.index(name)
+    if around.get("SLURM_NODEID"):
+        return checked_rank(around.number("SLURM_NODEID"), "SLURM_NODEID", len(hosts), source)
+    if (label := around.hostname.partition(".")[0]) in hosts:
+        return hosts.index(label)
+    if len(hosts) == 1:
+        return 0
+    raise UsageError(
+        f"Neither SLURMD_NODENAME nor SLURM_NODEID is set, and {source} does not list this host, {label}.",
+        "Pass Slurm's variables on to the container.",
+    )
+
+
+PLATFORM = Platform(
+    "slurm",
+    ("SLURM_JOB_ID", _ALLOCATION, _STEP),
+    read,
+    f"`{_STEP}`, whose first is the head. The rank comes from `SLURMD_NODENAME`, else `SLURM_NODEID`, else the"
+    " host's name.",
+)

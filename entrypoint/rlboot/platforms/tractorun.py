@@ -1,0 +1,59 @@
+"""tractorun, on YTsaurus. Its configuration holds a client token, so no value from it is ever quoted."""
+
+from typing import Any
+
+from rlboot.platforms.base import (
+    Cluster,
+    Platform,
+    Surroundings,
+    checked_rank,
+    checked_size,
+    disagreement,
+    json_object,
+    parse_json,
+)
+from rlboot.verdict import UsageError
+
+_CONFIG = "the file that TRACTO_CONFIG names"
+
+
+class HeadUnknownError(UsageError):
+    """Only a call to tractorun's own library, made on every node, reveals the head."""
+
+
+def read(around: Surroundings) -> Cluster:
+    content = around.json_file(around.text("TRACTO_CONFIG"), _CONFIG)
+    # tractorun encodes it twice: the file holds a JSON string, whose content is the object.
+    config = json_object(parse_json(content, _CONFIG) if isinstance(content, str) else content, _CONFIG)
+    mesh = json_object(config.get("mesh"), f"mesh, with node_count and process_per_node, in {_CONFIG}")
+    nodes = checked_size(_number(mesh, "node_count"), "node_count")
+    if _number(mesh, "process_per_node") != 1:
+        raise UsageError(f"process_per_node is not 1 in {_CONFIG}.", "Make it 1: Ray starts the other processes.")
+    rank = _number(config, "node_index") if nodes > 1 or "node_index" in config else 0
+    checked_rank(rank, "node_index", nodes, "node_count")
+    if around.get("NODE_RANK") and around.number("NODE_RANK") != rank:
+        raise disagreement("NODE_RANK", around.get("NODE_RANK"), f"node_index in {_CONFIG}", rank)
+    if nodes > 1 and not around.get("MASTER_ADDR"):
+        raise HeadUnknownError("MASTER_ADDR is not set.", "rlboot asks tractorun for it when it runs a job.")
+    return Cluster(
+        nodes,
+        rank,
+        around.get("MASTER_ADDR"),
+        job=str(config.get("operation_id") or ""),
+        sized_by=f"node_count in {_CONFIG}",
+    )
+
+
+def _number(holder: dict[str, Any], key: str) -> int:
+    text = str(holder.get(key)).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise UsageError(f"{key} is missing from {_CONFIG}, or is not a whole number.", "Launch with tractorun.")
+    return int(text)
+
+
+PLATFORM = Platform(
+    "tractorun",
+    ("TRACTO_CONFIG",),
+    read,
+    "`mesh.node_count` and `node_index` in that file. The head is `MASTER_ADDR`, which rlboot gets from tractorun.",
+)

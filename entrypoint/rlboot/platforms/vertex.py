@@ -1,0 +1,46 @@
+"""Vertex AI custom training jobs."""
+
+import re
+
+from rlboot.platforms.base import Cluster, Platform, Surroundings, checked_hosts, json_object, parse_json, whole_number
+from rlboot.verdict import UsageError
+
+_PRIMARY_POOLS = ("workerpool0", "chief", "master")
+_WORKER_POOLS = ("workerpool1", "worker")
+
+
+def read(around: Surroundings) -> Cluster:
+    spec = json_object(parse_json(around.text("CLUSTER_SPEC"), "CLUSTER_SPEC"), "CLUSTER_SPEC")
+    pools = json_object(spec.get("cluster"), "cluster in CLUSTER_SPEC")
+    primary_pool, primary = _pool(pools, _PRIMARY_POOLS)
+    worker_pool, workers = _pool(pools, _WORKER_POOLS)
+    if len(primary) != 1:
+        name = primary_pool or " or ".join(_PRIMARY_POOLS)
+        raise UsageError(f"{name} in CLUSTER_SPEC has {len(primary)} hosts.", "Give the first pool one replica.")
+    hosts = checked_hosts([*primary, *workers], "cluster in CLUSTER_SPEC")
+    if len(hosts) == 1 and "task" not in spec:
+        return Cluster(1, 0, hosts[0], hosts, sized_by="CLUSTER_SPEC")
+    task = json_object(spec.get("task"), "task, with type and index, in CLUSTER_SPEC")
+    pool, index = str(task.get("type")).strip(), whole_number(task.get("index"), "task.index in CLUSTER_SPEC")
+    if pool not in (primary_pool, worker_pool):
+        message = f"task.type in CLUSTER_SPEC is {pool[:40]!r}, which is neither the primary's pool nor the workers'."
+        raise UsageError(message, "Run this image in the first two pools only.")
+    if index >= len(primary if pool == primary_pool else workers):
+        raise UsageError(f"task.index in CLUSTER_SPEC is {index}, which is outside {pool}.", "Correct it.")
+    return Cluster(len(hosts), index + (pool == worker_pool), hosts[0], hosts, sized_by="CLUSTER_SPEC")
+
+
+def _pool(pools: dict[str, object], names: tuple[str, ...]) -> tuple[str | None, list[str]]:
+    """The one pool that goes by any of these names, and its hosts without their ports."""
+    present = [name for name in names if pools.get(name)]
+    if len(present) > 1:
+        raise UsageError(f"CLUSTER_SPEC has both {' and '.join(present)}.", "Keep one of them.")
+    if not present:
+        return None, []
+    entries = checked_hosts(pools[present[0]], f"{present[0]} in CLUSTER_SPEC")
+    return present[0], [re.sub(r":[0-9]+$", "", entry) for entry in entries]
+
+
+PLATFORM = Platform(
+    "vertex", ("CLUSTER_SPEC",), read, "The primary, which is the head, and the workers. Other pools are not counted."
+)
