@@ -2,36 +2,60 @@
 
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlboot import probes
 from rlboot.console import say
 from rlboot.image import Image
 from rlboot.node import Node
-from rlboot.platforms import Cluster, Surroundings, discover
+from rlboot.platforms import Cluster, Surroundings, discover, ray, tractorun
+from rlboot.processes import Processes
 from rlboot.report import Report
+from rlboot.roles.attached import Attached
 from rlboot.roles.base import announce
 from rlboot.roles.head import Head
 from rlboot.roles.worker import Worker
 from rlboot.settings import Settings
-from rlboot.verdict import Verdict, VerdictError
+from rlboot.verdict import Outcome, Verdict, VerdictError
 
 
 def boot(arguments: Sequence[str]) -> int:
+    return asyncio.run(_live(arguments)).exit_code
+
+
+async def _live(arguments: Sequence[str]) -> Verdict:
+    # PID 1 ignores a signal for which it has no handler. Until a role takes over, there is nothing to wind down.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(Outcome.STOPPED.exit_code))
+    processes = Processes()
     try:
         settings = Settings.read(os.environ)
-        cluster = discover(Surroundings(os.environ, Path("/"), socket.gethostname()))
+        cluster = await _discover(processes, settings)
     except VerdictError as error:
         if folder := os.environ.get("RLBOOT_OUTPUT", "").strip():
             Report(error.verdict).write(Path(folder))
         announce(error.verdict)
-        return error.verdict.exit_code
-    return asyncio.run(_live(cluster, settings, arguments)).exit_code
-
-
-async def _live(cluster: Cluster, settings: Settings, arguments: Sequence[str]) -> Verdict:
-    node = Node(cluster, settings, Image.load())
+        return error.verdict
+    node = Node(cluster, settings, Image.load(), processes)
+    if cluster.platform == ray.PLATFORM.name:
+        return await Attached(node, arguments).live()
     role = Worker(node) if cluster.rank else Head(node, arguments)
     say(f"{node.facts.label} of {cluster.nodes}, {type(role).__name__.lower()}, on the {cluster.platform} platform")
     return await role.live()
+
+
+async def _discover(processes: Processes, settings: Settings) -> Cluster:
+    around = Surroundings(os.environ, Path("/"), socket.gethostname())
+    try:
+        return discover(around)
+    except tractorun.HeadUnknownError:
+        say("asking tractorun for the head, which takes until every node has started")
+    reply = await probes.run(processes, os.environ, settings.join_timeout, "tractorun_head")
+    if not reply.answer:
+        message = "MASTER_ADDR is not set, and tractorun did not name the head."
+        fix = "Check that every node started, and that the image has tractorun: `rlbake build --pip tractorun`."
+        raise VerdictError(Outcome.NOT_FORMED.because(message, fix, evidence=reply.last_words))
+    return discover(around.with_value("MASTER_ADDR", reply.answer))

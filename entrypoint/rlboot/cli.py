@@ -12,6 +12,7 @@ from typing import NoReturn
 from rlboot import console
 from rlboot.boot import boot
 from rlboot.command import SHELLS
+from rlboot.explain.logfile import describe, explain_file
 from rlboot.image import Image
 from rlboot.platforms import Surroundings, discover
 from rlboot.verdict import UsageError, VerdictError
@@ -52,7 +53,7 @@ def _run(arguments: list[str]) -> int:
         _become_shell(first)
     if first in _SUBCOMMANDS or first.startswith("-"):
         options = _parser().parse_args(arguments)
-        _print(_SUBCOMMANDS[options.subcommand](options), as_json=options.json)
+        sys.stdout.buffer.write(f"{_SUBCOMMANDS[options.subcommand](options)}\n".encode(errors="replace"))
         return 0
     return boot(arguments)
 
@@ -71,34 +72,34 @@ def _parser() -> argparse.ArgumentParser:
         made[name].add_argument("--json", action="store_true", help="print one JSON object")
     made["discover"].add_argument("--root", type=Path, default="/", metavar="DIR", help="read platform files under DIR")
     made["discover"].add_argument("--hostname", metavar="NAME", help="act as the host with this name")
+    made["explain"].add_argument("log", metavar="LOG", help="a file, which may be gzipped, or - for standard input")
     return parser
 
 
-def _discover(options: argparse.Namespace) -> dict[str, object]:
+def _discover(options: argparse.Namespace) -> str:
     """Show the cluster that this node would join, using no network."""
     cluster = discover(Surroundings(os.environ, options.root, options.hostname or socket.gethostname()))
-    return {"platform": cluster.platform, "nodes": cluster.nodes, "rank": cluster.rank, "head": cluster.head}
+    found = {"platform": cluster.platform, "nodes": cluster.nodes, "rank": cluster.rank, "head": cluster.head}
+    return json.dumps(found) if options.json else _table(found)
 
 
-def _info(_options: argparse.Namespace) -> dict[str, object]:
+def _explain(options: argparse.Namespace) -> str:
+    """Name the root cause of the failure in a log."""
+    return describe(explain_file(options.log), as_json=options.json)
+
+
+def _info(options: argparse.Namespace) -> str:
     """Show what the image holds."""
     image = Image.load()
     about = {"target": image.target, "inputs": image.inputs, "trainer": image.trainer, "engine": image.engine}
-    return {**about, "versions": image.versions()}
+    return json.dumps({**about, "versions": image.versions()}) if options.json else _table(about | image.versions())
 
 
-_SUBCOMMANDS = {"discover": _discover, "info": _info}
+_SUBCOMMANDS = {"discover": _discover, "explain": _explain, "info": _info}
 
 
-def _print(answer: Mapping[str, object], *, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(answer))
-        return
-    for key, value in answer.items():
-        if isinstance(value, Mapping):
-            _print(value, as_json=False)
-        elif value is not None:
-            print(f"{key:<14}{value}")
+def _table(rows: Mapping[str, object]) -> str:
+    return "\n".join(f"{key:<14}{value}" for key, value in rows.items() if value is not None)
 
 
 def _become_shell(shell: str) -> NoReturn:

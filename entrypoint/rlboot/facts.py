@@ -9,6 +9,9 @@ from pathlib import Path
 
 from rlboot.gpus import Gpus
 
+MIB = 1024 * 1024
+SMALLEST_SHM = 256 * MIB  # the least /dev/shm that is of use. Docker gives 64 MiB.
+
 
 @dataclass(frozen=True)
 class Facts:

@@ -15,11 +15,9 @@ _SECONDS_FOR_STRAGGLERS = 0.5
 
 
 class Job:
-    def __init__(
-        self, processes: Processes, command: Sequence[str], env: Mapping[str, str], watchers: Sequence[Watcher]
-    ) -> None:
+    def __init__(self, processes: Processes, command: Sequence[str], env: Mapping[str, str], watcher: Watcher) -> None:
         self._processes = processes
-        relays = {sink: Relay(sink, watchers) for sink in {console.stdout(), console.stderr()}}
+        relays = {sink: Relay(sink, watcher) for sink in {console.stdout(), console.stderr()}}
         self._relays = list(relays.values())
         try:
             self._child = processes.spawn(command, env, relays[console.stdout()].inlet, relays[console.stderr()].inlet)
@@ -32,11 +30,14 @@ class Job:
                 os.close(relay.inlet)
 
     async def wait(self) -> int:
-        """The job's exit code, once the watchers have seen its output."""
+        """The job's exit code, once the watcher has seen its output."""
         exit_code = await asyncio.shield(self._child.exit_code)
         await self._processes.until_gone(self._child.pid, _SECONDS_FOR_STRAGGLERS)
         self._drain()
         return exit_code
+
+    def is_making_noise(self) -> bool:
+        return any([relay.is_busy() for relay in self._relays])  # noqa: C419 (asking resets each one)
 
     def forward(self, number: signal.Signals) -> None:
         signal_groups(self._processes.descendants(self._child.pid), number)

@@ -4,7 +4,7 @@ import re
 
 LONGEST_LINE = 64 * 1024
 _OVERLAP = 512
-_COLOUR = re.compile(r"(?:\x1b|#033|\\x1b|\\033|\\u001[bB]|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
+_COLOUR = re.compile(rb"(?:\x1b|#033|\\x1b|\\033|\\u001[bB]|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
 
 
 class LineBlocks:
@@ -29,6 +29,6 @@ class LineBlocks:
         return self.feed(b"\n") if self._rest else b""
 
 
-def plain(block: bytes) -> str:
+def plain(block: bytes) -> bytes:
     """Text without colour codes, whether they are raw or were escaped by a log collector."""
-    return _COLOUR.sub("", block.decode(errors="replace"))
+    return _COLOUR.sub(b"", block)

@@ -22,10 +22,10 @@ from rlboot.verdict import Outcome, Verdict, VerdictError
 
 
 class Node:
-    def __init__(self, cluster: Cluster, settings: Settings, image: Image) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, image: Image, processes: Processes) -> None:
         self.cluster, self.settings, self.image = cluster, settings, image
         self.trainer = trainers.of(image)
-        self.processes = Processes()
+        self.processes = processes
         self.phases = Phases()
         # The environment of every child. Each step adds what it has learned.
         self.env = {name: value for name, value in os.environ.items() if name != "RLBOOT_TOKEN"}

@@ -17,6 +17,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
 _OUTPUT_KEPT = 64 * 1024
+_LINES_QUOTED = 15
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,10 @@ def describe_exit(code: int) -> str:
     if code - 128 in set(signal.Signals):
         return f"was killed by {signal.Signals(code - 128).name}"
     return f"exited with code {code}"
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
 
 
 def _living() -> list[Process]:

@@ -1,22 +1,19 @@
 """Start Ray on this node, and notice when it dies."""
 
 import asyncio
-import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot import interfaces
+from rlboot import interfaces, probes
 from rlboot.console import count
 from rlboot.node import Node
-from rlboot.processes import Finished, describe_exit
+from rlboot.processes import describe_exit, last_lines
 from rlboot.verdict import Outcome, VerdictError
 
 GCS_PORT = 6379
 SECONDS_TO_START = 300
-_PROBES = Path(__file__).with_name("probes")
-_LINES_QUOTED = 15
 
 # Even with statistics off, a Ray head posts one report. A URL that is none stops it before any connection.
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
@@ -48,31 +45,16 @@ async def start_worker(node: Node, address: str, options: list[str]) -> None:
 
 async def await_cluster(node: Node, nodes: int, gpus: int) -> list[int]:
     """Wait until Ray itself counts that many living nodes and GPUs. Returns each node's GPUs."""
-    census = await probe(node, "nodes", str(nodes), str(gpus))
-    if not isinstance(found := answer_of(census), list):
+    census = await probes.run(node.processes, node.env, SECONDS_TO_START, "nodes", str(nodes), str(gpus))
+    if not isinstance(found := census.answer, list):
         raise VerdictError(
             Outcome.NOT_FORMED.because(
                 f"Ray at {node.env['RAY_ADDRESS']} did not come to have {count(nodes, 'node')}.",
                 "Check that nodes have all TCP ports open to each other.",
-                evidence=last_lines(census.output),
+                evidence=census.last_words,
             )
         )
     return found
-
-
-async def probe(node: Node, name: str, *arguments: str, timeout: float = SECONDS_TO_START) -> Finished:
-    """Run one of the scripts in probes/, which may import Ray and torch as rlboot itself may not."""
-    return await node.processes.run([sys.executable, str(_PROBES / f"{name}.py"), *arguments], node.env, timeout)
-
-
-def answer_of(probe_run: Finished) -> object:
-    """What a probe printed after its marker, or None if it never got that far."""
-    _, marker, answer = probe_run.output.rpartition("ANSWER ")
-    return json.loads(answer.splitlines()[0]) if marker and probe_run.exit_code == 0 else None
-
-
-def last_lines(output: str) -> str:
-    return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
 
 
 def temp_folder(env: Mapping[str, str]) -> Path:

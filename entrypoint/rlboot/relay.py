@@ -1,8 +1,8 @@
-"""Pass the job's output on unchanged, and show it to whoever watches."""
+"""Pass the job's output on unchanged, and show it to a watcher."""
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rlboot.console import Sink
 from rlboot.lines import LineBlocks
@@ -18,16 +18,22 @@ Watcher = Callable[[bytes], None]
 class Relay:
     """Give `inlet` to the job. While the sink's reader is behind, the job waits, as it would on a plain pipe."""
 
-    def __init__(self, sink: Sink, watchers: Sequence[Watcher]) -> None:
-        self._sink, self._watchers, self._lines = sink, watchers, LineBlocks()
+    def __init__(self, sink: Sink, watcher: Watcher) -> None:
+        self._sink, self._watcher, self._lines = sink, watcher, LineBlocks()
+        self._grew_a_line = False
         self._outlet, self.inlet = os.pipe()
         os.set_blocking(self._outlet, False)
         self._loop = asyncio.get_running_loop()
         self._pump()
 
     @property
-    def held_back(self) -> bool:
+    def _held_back(self) -> bool:
         return self._sink.backlog > _LARGEST_BACKLOG
+
+    def is_busy(self) -> bool:
+        """Whether the job is printing in a way that the watcher cannot see: held back, or dots on one line."""
+        grew, self._grew_a_line = self._grew_a_line, False
+        return grew or self._held_back
 
     def drain(self) -> None:
         """Take what is in the pipe now. There is no waiting for its end, which a stray child could hold open."""
@@ -36,7 +42,7 @@ class Relay:
         self._show(self._lines.finish())
 
     def _pump(self) -> None:
-        if self.held_back:
+        if self._held_back:
             self._loop.remove_reader(self._outlet)
             self._loop.call_later(_POLL_SECONDS, self._pump)
         else:
@@ -45,7 +51,7 @@ class Relay:
     def _on_readable(self) -> None:
         if not self._read():
             self._loop.remove_reader(self._outlet)
-        elif self.held_back:
+        elif self._held_back:
             self._pump()
 
     def _read(self) -> bool:
@@ -56,10 +62,10 @@ class Relay:
             return True
         if chunk:
             self._sink.write(chunk)
-            self._show(self._lines.feed(chunk))
+            self._show(block := self._lines.feed(chunk))
+            self._grew_a_line = not block
         return bool(chunk)
 
     def _show(self, block: bytes) -> None:
         if block:
-            for watcher in self._watchers:
-                watcher(block)
+            self._watcher(block)

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from rlboot.console import say
@@ -28,12 +28,13 @@ class Report:
     nodes: int | None = None
     rehearsal: bool = False
     members: tuple[Facts, ...] = ()
-    phases: dict[str, float] | None = None
+    phases: dict[str, float] = field(default_factory=dict)
+    swallowed_errors: int = 0
     metrics: tuple[Step, ...] = ()
 
     def as_json(self) -> str:
         fields = asdict(self)
-        return json.dumps({"schema": SCHEMA, **fields.pop("verdict"), **fields, "phases": self.phases or {}}, indent=2)
+        return json.dumps({"schema": SCHEMA, **fields.pop("verdict"), **fields}, indent=2)
 
     def write(self, folder: Path) -> None:
         save(folder / "report.json", self.as_json() + "\n")

@@ -48,8 +48,17 @@ class Settings:
     token: str | None = _setting(
         None, str, "A secret that nodes must prove to each other. Ray's token derives from it.", shown="none"
     )
+    job: str | None = _setting(
+        None, str, "A name for the job. Nodes of another are turned away.", shown="the platform's"
+    )
     join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes.")
     lost_timeout: float = _setting(60, _seconds(2), "Seconds without a heartbeat after which a node is lost.")
+    stall_timeout: float | None = _setting(
+        None,
+        _seconds(0),
+        "Seconds of silence that end the job; 0 is never. Unset, only a trainer that rlboot has heard from is ended.",
+        shown="the longer of 2 h and 5 times the longest silence so far",
+    )
     stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"

@@ -1,40 +1,42 @@
 """Launch the job, watch it, and end it."""
 
+import re
 import signal
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from rlboot import stall
 from rlboot.console import count, say
+from rlboot.facts import Facts
 from rlboot.job import Job
 from rlboot.node import Node
+from rlboot.observer import Observer
 from rlboot.processes import describe_exit
-from rlboot.report import Report, Step
+from rlboot.report import Report
 from rlboot.verdict import Outcome, Verdict
 
-_MOST_STEPS = 100_000
 # When the cluster is broken there is nothing left for the job to save.
 _SECONDS_TO_END_A_DOOMED_JOB = 0.5
 
 
 class Supervisor:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, workers_stacks: stall.WorkersStacks) -> None:
+        self._node, self._workers_stacks = node, workers_stacks
         self._job: Job | None = None
-        self._steps: dict[int, Step] = {}
+        self._observer = Observer(node.trainer, node.settings.stall_timeout)
 
-    async def run(self, command: Sequence[str], gpus_by_node: Sequence[int]) -> Verdict:
+    async def run(self, command: Sequence[str], gpus_by_node: Sequence[int], members: Sequence[Facts]) -> Verdict:
         node = self._node
         gpus = [number for number in gpus_by_node if number]
         shape = {"RLBOOT_GPU_NODES": str(len(gpus)), "RLBOOT_GPUS_PER_NODE": str(min(gpus, default=0))}
         size = count(sum(gpus), "stand-in GPU" if node.settings.rehearse else "GPU")
-        # The arguments are not printed, since they may hold a secret.
-        say(f"Ray has {count(len(gpus_by_node), 'node')} and {size}. Starting {Path(command[0]).name}.")
-        self._job = Job(node.processes, command, node.env | shape, [self._note_steps])
-        exit_code = await self._job.wait()
-        if exit_code == 0:
-            return Verdict("succeeded", 0, "The job finished.")
-        return Verdict("failed", exit_code, f"The job {describe_exit(exit_code)} on {node.facts.label}.")
+        say(f"Ray has {count(len(gpus_by_node), 'node')} and {size}. Starting the job.")
+        self._observer.silence.end()
+        job = self._job = Job(node.processes, command, node.env | shape, self._observer.read)
+        watching = node.background(self._watch_for_a_stall(job))
+        exit_code = await job.wait()
+        watching.cancel()
+        return self._judge(exit_code, members)
 
     def forward(self, number: signal.Signals) -> None:
         if self._job:
@@ -42,26 +44,40 @@ class Supervisor:
 
     async def wind_up(self, report: Report, stop_signal: signal.Signals) -> Report:
         """End what is left of the job, and write the report with the steps that it took."""
-        node = self._node
+        node, grace = self._node, _SECONDS_TO_END_A_DOOMED_JOB
         if self._job:
-            is_stop = report.verdict.outcome == Outcome.STOPPED.label
-            if is_stop:
-                say(f"passing {stop_signal.name} to the job, which has {node.settings.stop_timeout:g} s to end")
+            if report.verdict.outcome == Outcome.STOPPED.label:
+                grace = node.settings.stop_timeout
+                say(f"passing {stop_signal.name} to the job, which has {grace:g} s to end")
                 self._write(report)  # in case the platform's patience is shorter
             with node.phases.timing("shutdown"):
-                await self._job.end(
-                    stop_signal, node.settings.stop_timeout if is_stop else _SECONDS_TO_END_A_DOOMED_JOB
-                )
+                await self._job.end(stop_signal, grace)
         say(f"the report is {node.output / 'report.json'}")
         return self._write(report)
 
+    async def _watch_for_a_stall(self, job: Job) -> None:
+        await stall.until_stalled(self._node, job, self._observer)
+        self._node.decide(await stall.post_mortem(self._node, self._observer, self._workers_stacks))
+
+    def _judge(self, exit_code: int, members: Sequence[Facts]) -> Verdict:
+        observer = self._observer
+        if exit_code == 0:
+            return Verdict(
+                "succeeded", 0, "The job finished.", observer.swallowed_warning() if observer.swallowed_errors else ""
+            )
+        ending = f"The job {describe_exit(exit_code)} on {self._node.facts.label}."
+        if not (found := observer.explainer.explanation()):
+            is_kill = exit_code == 128 + signal.SIGKILL
+            hint = "That is often the kernel, short of memory." if is_kill else "See its output on that node."
+            return Verdict("failed", exit_code, f"{ending} The cause is unknown.", hint)
+        # Ray marks a line from another node with that node's address.
+        origins = [
+            member.label for member in members if re.search(rf"ip={re.escape(member.address)}[,)]", found.evidence)
+        ]
+        summary = f"{found.summary.rstrip('.')}, on {origins[0]}." if origins else found.summary
+        return Verdict("failed", exit_code, f"{ending} {summary}", found.fix, found.cause, found.evidence)
+
     def _write(self, report: Report) -> Report:
-        report = replace(report, metrics=tuple(step for _number, step in sorted(self._steps.items())))
+        report = replace(report, metrics=self._observer.metrics, swallowed_errors=self._observer.swallowed_errors)
         report.write(self._node.output)
         return report
-
-    def _note_steps(self, output: bytes) -> None:
-        for step in self._node.trainer.steps_in(output):
-            self._steps[step.step] = step
-            if len(self._steps) > _MOST_STEPS:
-                del self._steps[next(iter(self._steps))]

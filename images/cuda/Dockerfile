@@ -87,22 +87,15 @@ RUN --mount=source=templates/build/verify_imports.py,target=/verify_imports.py \
         verl.workers.rollout.vllm_rollout.vllm_async_server
 
 # The plug-in that lets verl rehearse on CPUs, and a tiny model with a task that it can learn.
-COPY entrypoint/verl_rehearsal /opt/rlbake/lib/verl_rehearsal
-RUN --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp PYTHONPATH=/opt/rlbake/lib python -m verl_rehearsal.tiny /opt/rlbake/rehearsal
+RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in --mount=type=tmpfs,target=/tmp \
+    mkdir -p /opt/rlbake/lib \
+    && cp -R /plug-in /opt/rlbake/lib/verl_rehearsal \
+    && HOME=/tmp PYTHONPATH=/opt/rlbake/lib python -m verl_rehearsal.tiny /opt/rlbake/rehearsal
 
-COPY scripts /opt/rlbake/bin
-COPY entrypoint/rlboot /opt/rlbake/lib/rlboot
-# Ray asks the clouds' metadata services where it is, unless it finds ray_bootstrap_config.yaml.
-RUN echo /opt/rlbake/lib > /opt/python/lib/python3.11/site-packages/rlbake.pth \
-    && printf '#!/bin/sh\nexec /opt/python/bin/python -I -m rlboot "$@"\n' > /opt/rlbake/bin/rlboot \
-    && chmod +x /opt/rlbake/bin/rlboot \
-    && printf '%s\n' '{"target": "cuda", "trainer": "verl", "engine": "vllm", "gpu": {"vendor": "nvidia", "minimum_driver": 580, "kernels": ["sm_80", "sm_90", "sm_100", "sm_120"]}, "packages": ["verl", "vllm", "ray", "torch", "flash-attn", "transformers"]}' > /opt/rlbake/image.json \
-    && echo '{}' > /root/ray_bootstrap_config.yaml \
-    && install -d -m 1777 /opt/ml/checkpoints /opt/ml/code /opt/ml/model /opt/ml/output \
-    && python -m compileall -q /opt/rlbake/lib \
-    && rlboot info
 WORKDIR /opt/ml/code
+RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
+    --mount=source=entrypoint/rlboot,target=/rlboot --mount=source=scripts,target=/scripts \
+    /install-rlboot /rlboot /scripts '{"target": "cuda", "trainer": "verl", "engine": "vllm", "gpu": {"vendor": "nvidia", "minimum_driver": 580, "kernels": ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]}, "packages": ["verl", "vllm", "ray", "torch", "flash-attn", "transformers"]}'
 
 ARG INPUTS
 ENV RLBAKE_INPUTS=$INPUTS

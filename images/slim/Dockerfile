@@ -39,18 +39,10 @@ RUN --mount=source=templates/build/verify_imports.py,target=/verify_imports.py \
     HOME=/tmp python /verify_imports.py \
         ray
 
-COPY scripts /opt/rlbake/bin
-COPY entrypoint/rlboot /opt/rlbake/lib/rlboot
-# Ray asks the clouds' metadata services where it is, unless it finds ray_bootstrap_config.yaml.
-RUN echo /opt/rlbake/lib > /opt/python/lib/python3.11/site-packages/rlbake.pth \
-    && printf '#!/bin/sh\nexec /opt/python/bin/python -I -m rlboot "$@"\n' > /opt/rlbake/bin/rlboot \
-    && chmod +x /opt/rlbake/bin/rlboot \
-    && printf '%s\n' '{"target": "slim", "trainer": null, "engine": null, "gpu": null, "packages": ["ray"]}' > /opt/rlbake/image.json \
-    && echo '{}' > /root/ray_bootstrap_config.yaml \
-    && install -d -m 1777 /opt/ml/checkpoints /opt/ml/code /opt/ml/model /opt/ml/output \
-    && python -m compileall -q /opt/rlbake/lib \
-    && rlboot info
 WORKDIR /opt/ml/code
+RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
+    --mount=source=entrypoint/rlboot,target=/rlboot --mount=source=scripts,target=/scripts \
+    /install-rlboot /rlboot /scripts '{"target": "slim", "trainer": null, "engine": null, "gpu": null, "packages": ["ray"]}'
 
 ARG INPUTS
 ENV RLBAKE_INPUTS=$INPUTS

@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 
 from rlbake.image.network import HostNetwork
-from support.programs import rlbake, run
+from support.programs import rlbake, run, write_program
 
 pytestmark = pytest.mark.docker
 
@@ -18,6 +18,19 @@ def rehearse(out, *arguments):
     done = rlbake("run", "cuda", "--nodes=2", "--rehearse", "--offline", "--out", out, *arguments, timeout=1500)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-8000:]
     return json.loads((out / "report.json").read_text())
+
+
+def fail(out, *arguments, reward=None):
+    if reward:
+        (out / "mine.py").write_text(f"import threading\n\ndef compute_score(**sample):\n    {reward}\n")
+        arguments = ("-v", f"{out}/mine.py:/mine.py:ro", *arguments, "reward.custom_reward_function.path=/mine.py")
+    done = rlbake("run", "cuda", "--nodes=2", "--rehearse", "--offline", "--out", out, *arguments, timeout=1500)
+    report = json.loads((out / "report.json").read_text())
+    assert done.returncode == report["exit_code"]
+    for log in (out / "logs").iterdir():
+        assert report["message"] in log.read_text()
+    assert json.loads(rlbake("explain", "--json", out / "logs/node-0.log").stdout)["cause"] == report["cause"]
+    return report
 
 
 def gain(report):
@@ -31,6 +44,8 @@ def test_grpo_learns_on_two_nodes(cuda, tmp_path):
     assert gain(report) > 0.1
     printed = re.findall(r" critic/score/mean:(\S+)", (tmp_path / "logs/node-0.log").read_text())
     assert [step["reward"] for step in report["metrics"]] == list(map(float, printed))
+    assert json.loads(rlbake("explain", "--json", tmp_path / "logs/node-0.log").stdout)["cause"] is None
+    assert "passed: gpu-test, all-reduce" in (tmp_path / "logs/node-0.log").read_text()
     saved = {path.name for path in (tmp_path / "checkpoints/global_step_12/actor").rglob("*")}
     assert {"model_world_size_2_rank_0.pt", "model_world_size_2_rank_1.pt", "model.safetensors"} <= saved
 
@@ -85,3 +100,46 @@ def test_a_real_model_trains_on_prepared_data(cuda, tmp_path):
         assert done.returncode == 0, done.stderr
     inputs = ["-v", f"{tmp_path}:/host:ro", "-e", "MODEL=/host/model", "-e", "DATA=/host/data"]
     assert [step["step"] for step in rehearse(tmp_path / "out", *inputs, "--", "grpo.sh")["metrics"]] == [1, 2]
+
+
+@pytest.mark.long
+def test_a_reward_function_that_raises_is_the_cause(cuda, tmp_path):
+    report = fail(tmp_path, "--", "grpo.sh", reward="raise KeyError('my own mistake')")
+    assert (report["exit_code"], report["cause"]) == (1, "reward-error")
+    assert "KeyError: 'my own mistake'" in report["evidence"]
+    assert report["swallowed_errors"] > 0
+    assert "rlboot: warning: The trainer caught" in (tmp_path / "logs/node-0.log").read_text()
+
+
+@pytest.mark.long
+def test_a_reward_function_that_blocks_is_shown_in_the_stacks(cuda, tmp_path):
+    # Longer than the minute between verl's own status lines, which must not count as progress.
+    report = fail(tmp_path, "-e", "RLBOOT_STALL_TIMEOUT=75", "--", "grpo.sh", reward="threading.Event().wait()")
+    assert (report["exit_code"], report["cause"]) == (75, "reward-blocked")
+    assert "mine.py" in report["evidence"]
+    assert any("compute_score (mine.py:4)" in path.read_text() for path in tmp_path.glob("stacks/node-*.txt"))
+
+
+@pytest.mark.long
+def test_a_missing_data_file_is_the_cause(cuda, tmp_path):
+    report = fail(tmp_path, "--", "grpo.sh", "data.train_files=/absent.parquet")
+    assert (report["exit_code"], report["cause"]) == (1, "missing-file")
+    assert "/absent.parquet" in report["evidence"]
+
+
+@pytest.mark.long
+def test_an_all_reduce_that_fails_is_refused_before_the_job(cuda, tmp_path):
+    report = fail(tmp_path, "-e", "GLOO_SOCKET_IFNAME=absent0", "--", "grpo.sh")
+    assert (report["exit_code"], report["cause"]) == (65, "network-interface")
+    assert "job" not in report["phases"]
+
+
+@pytest.mark.long
+def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_test_is_skipped(cuda, tmp_path):
+    listed = write_program(tmp_path / "nvidia-smi", "#!/bin/sh\necho 'GPU-1, 580.1, 9.0, A stand-in'\n")
+    start = ["docker", "run", "--rm", "--network=none", "--shm-size=1g", f"--volume={listed}:/usr/bin/nvidia-smi"]
+    refused = run(*start, cuda, "true")
+    assert refused.returncode == 65
+    assert "The gpu-test failed on node 0" in refused.stderr
+    skipped = run(*start, "--env=RLBOOT_SKIP=gpu-test", cuda, "printenv", "RLBOOT_GPU_NODES", "RLBOOT_GPUS_PER_NODE")
+    assert (skipped.returncode, skipped.stdout) == (0, "1\n1\n")

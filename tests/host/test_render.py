@@ -54,14 +54,22 @@ def test_the_locks_match_image_toml(target):
 
 @every_target
 def test_rlboot_can_read_the_manifest(target):
-    step = next(line for line in instructions(render.dockerfile(target)) if "image.json" in line)
+    step = next(line for line in instructions(render.dockerfile(target)) if "/install-rlboot /rlboot" in line)
     image = decode(Image, json.loads(next(word for word in shlex.split(step) if word.startswith('{"target"'))))
     assert (image.target, image.trainer, list(image.packages)) == (target.name, target.trainer, target.headline)
 
 
 def test_layers_run_from_least_to_most_often_changed(tmp_path):
     text = render.dockerfile(targets.find("cuda"), Extras(("six",), tmp_path))
-    marks = ["cuda-libraries.lock", "torch.lock", "engine.lock", "packages.lock", "-- six", "rlboot /opt", "user/code"]
+    marks = [
+        "cuda-libraries.lock",
+        "torch.lock",
+        "engine.lock",
+        "packages.lock",
+        "-- six",
+        "/install-rlboot",
+        "user/code",
+    ]
     assert sorted(marks, key=text.index) == marks
 
 

@@ -34,18 +34,21 @@ class Cluster:
     def name(self, rank):
         return f"{self.network}-{rank}"
 
-    def start(self, rank, *command, env=None, options=(), image=None):
+    def start(self, rank, *command, env=None, options=()):
         env = {"SM_HOSTS": json.dumps(self.hosts), "SM_CURRENT_HOST": self.hosts[rank], **(env or {})}
         flags = [f"--network-alias={self.hosts[rank]}", *(f"--env={key}={value}" for key, value in env.items())]
-        self.start_other(rank, *flags, "--shm-size=1g", *options, image or self.image, *command)
+        self.start_other(rank, *flags, "--shm-size=1g", *options, self.image, *command)
 
-    def start_other(self, label, *arguments, network=None):
+    def start_other(self, label, *arguments):
         self._started.append(self.name(label))
-        docker("run", "--detach", f"--name={self.name(label)}", f"--network={network or self.network}", *arguments)
+        docker("run", "--detach", f"--name={self.name(label)}", f"--network={self.network}", *arguments)
 
     def start_all(self, *command, **how):
         for rank in reversed(range(self.size)):
             self.start(rank, *command, **how)
+
+    def address(self, rank):
+        return docker("inspect", "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", self.name(rank))
 
     def log(self, rank):
         logs = run("docker", "logs", self.name(rank))

@@ -26,10 +26,11 @@ class RefusedError(Exception):
 
 @dataclass(frozen=True)
 class Membership:
-    """What all nodes of one job have in common."""
+    """What all nodes of one job have in common. Empty text means that a node does not know."""
 
     job: str
     nodes: int
+    hosts: str = ""  # a digest of the list
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,10 @@ class Hub:
 
     def _admit(self, hello: Hello) -> None:
         facts, theirs, ours = hello.facts, hello.membership, self._membership
-        if theirs.job != ours.job:
+        if theirs.job and ours.job and theirs.job != ours.job:
             raise RefusedError(f"it belongs to another job, {theirs.job[:80]!r}")
+        if theirs.hosts and ours.hosts and theirs.hosts != ours.hosts:
+            raise RefusedError("it belongs to another job, with another list of hosts")
         if theirs.nodes != ours.nodes or not 0 < facts.rank < ours.nodes:
             raise RefusedError(f"it is rank {facts.rank} of {theirs.nodes} nodes, but the head's job has {ours.nodes}")
         if holder := self.peers.get(facts.rank):

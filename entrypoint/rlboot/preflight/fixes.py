@@ -10,14 +10,13 @@ from pathlib import Path
 
 from rlboot import facts, interfaces, ray_node
 from rlboot.console import say
+from rlboot.facts import MIB, SMALLEST_SHM
 from rlboot.node import Node
 
-MIB = 1024 * 1024
 _OPEN_FILES = 65536
 _LONGEST_RAY_FOLDER = 32  # Ray adds about 70 bytes, and a socket's path holds 107
 _LARGEST_OBJECT_STORE = 200 * 1000**3
 _LARGEST_STORE_ON_DISK = 9 * 1000**3  # Ray refuses to put more than 10 GB there
-_SMALLEST_USEFUL_SHM = 256 * MIB
 _SHM_LEFT_FOR_NCCL = 2048 * MIB
 _CACHES = {
     "TRITON_CACHE_DIR": "triton",
@@ -110,7 +109,7 @@ def _object_store(node: Node) -> Change | None:
     room = shm - min(shm // 2, _SHM_LEFT_FOR_NCCL)
     if room >= usual or any(name.startswith("RAY_DEFAULT_OBJECT_STORE_") for name in node.env):
         return None
-    if shm < _SMALLEST_USEFUL_SHM:
+    if shm < SMALLEST_SHM:
         size = min(usual, _LARGEST_STORE_ON_DISK)
         note = f"/dev/shm has only {shm // MIB} MiB, so Ray keeps its objects on disk, which is slow. Raise --shm-size"
         return Change(f"warning: {note}", ray_options=(f"--object-store-memory={size}",))

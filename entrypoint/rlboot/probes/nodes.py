@@ -12,9 +12,12 @@ _POLL_SECONDS = 0.1
 
 
 def counter() -> Callable[[], list[int]]:
+    address = os.environ["RAY_ADDRESS"]
+    if address == "auto" or "://" in address:
+        return through_a_driver()
     try:
         # Private, but unlike ray.init() it starts no workers.
-        gcs = ray._raylet.GcsClient(address=os.environ["RAY_ADDRESS"])
+        gcs = ray._raylet.GcsClient(address=address)
 
         def ask_gcs() -> list[int]:
             living = [node for node in gcs.get_all_node_info().values() if node.state == node.ALIVE]
@@ -22,9 +25,13 @@ def counter() -> Callable[[], list[int]]:
 
         ask_gcs()
     except (AttributeError, TypeError):
-        ray.init(log_to_driver=False)
-        return lambda: [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
+        return through_a_driver()
     return ask_gcs
+
+
+def through_a_driver() -> Callable[[], list[int]]:
+    ray.init(log_to_driver=False)
+    return lambda: [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot import ray_node
+from rlboot import preflight, ray_node, stacks
 from rlboot.console import say
 from rlboot.link.handshake import Membership, derive
 from rlboot.node import Node
@@ -33,8 +33,9 @@ _DEFAULTS = {
 
 class Role(ABC):
     def __init__(self, node: Node) -> None:
-        self.node = node
-        self.membership = Membership(node.cluster.job, node.cluster.nodes or 1)
+        self.node, cluster = node, node.cluster
+        hosts = derive(" ".join(cluster.hosts), "hosts") if cluster.hosts else ""
+        self.membership = Membership(node.settings.job or cluster.job, cluster.nodes or 1, hosts)
         self.stop_signal = signal.SIGTERM
 
     @abstractmethod
@@ -86,6 +87,9 @@ class Role(ABC):
     def _set_environment(self) -> None:
         node = self.node
         node.env = {**_DEFAULTS, **node.env, "RLBOOT_REHEARSE": str(int(node.settings.rehearse))}
+        stacks.prepare(node)
+        if unknown := sorted(node.settings.skip.difference(preflight.NAMES)):
+            say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, but the names are {', '.join(preflight.NAMES)}")
         if node.image.engine:
             node.env["RLBOOT_ENGINE"] = node.image.engine
         if node.settings.rehearse:
@@ -110,7 +114,8 @@ class Role(ABC):
 def announce(verdict: Verdict) -> None:
     if verdict.evidence:
         say("\n".join(f"| {line}" for line in verdict.evidence.splitlines()))
-    say(f"{verdict.outcome} (exit {verdict.exit_code}): {verdict.sentence}")
+    cause = f", {verdict.cause}" if verdict.cause else ""
+    say(f"{verdict.outcome} (exit {verdict.exit_code}{cause}): {verdict.sentence}")  # `explain` reads this line
 
 
 def lost(node: str, reason: str) -> Verdict:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from rlboot import command, interfaces, ray_node
+from rlboot import command, interfaces, ray_node, stacks
 from rlboot.console import count, say
 from rlboot.facts import Facts, listing, node_label
 from rlboot.link.hub import Hub, Peer
 from rlboot.node import Node
-from rlboot.preflight import checks
+from rlboot.preflight import checks, devices
 from rlboot.ray_node import Invitation
 from rlboot.roles import topics
 from rlboot.roles.base import Role, announce, lost
@@ -30,7 +30,7 @@ class Head(Role):
         super().__init__(node)
         self._arguments = arguments
         self._hub = Hub(self.membership, node.settings, self._welcome, self._lose)
-        self._supervisor = Supervisor(node)
+        self._supervisor = Supervisor(node, self._workers_stacks)
 
     async def steps(self) -> None:
         node = self.node
@@ -41,14 +41,16 @@ class Head(Role):
             own_ray = node.background(self._start_ray())
             await self._gather()
         with node.phases.timing("ray"):
-            checks.enforce(
-                checks.Survey(node.image, self._members, node.trainer.is_started_by(job)), node.settings.skip
-            )
+            survey = checks.Survey(node.image, self._members, node.trainer.is_started_by(job), node.env)
+            checks.enforce(survey, node.settings.skip)
             await own_ray
             self._hub.announce(topics.RAY, self._invitation)
-            gpus = await ray_node.await_cluster(node, len(self._members), sum(m.ray_gpus for m in self._members))
+            device_tests = node.background(devices.test(node, self._members))
+            gpus = await ray_node.await_cluster(node, self.membership.nodes, sum(m.ray_gpus for m in self._members))
+        with node.phases.timing("preflight"):
+            await device_tests
         with node.phases.timing("job"):
-            verdict = await self._supervisor.run(job, gpus)
+            verdict = await self._supervisor.run(job, gpus, self._members)
         if verdict.exit_code:
             # Losing a node makes the job fail too. If one is gone, the link says so first, and is the true cause.
             self._hub.announce(topics.ROLL_CALL, True)
@@ -118,6 +120,10 @@ class Head(Role):
             token=None if node.settings.token or node.env.get("RAY_AUTH_TOKEN") else secrets.token_hex(32),
         )
         await ray_node.start_head(node, port, self.prepare_for_ray(self._invitation))
+
+    async def _workers_stacks(self) -> dict[int, str]:
+        self._hub.announce(topics.STALL, True)
+        return await self._hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
 
     def _welcome(self, peer: Peer) -> None:
         joined = count(len(self._hub.peers) + 1, "node")

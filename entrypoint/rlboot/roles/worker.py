@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rlboot import ray_node
+from rlboot import ray_node, stacks
 from rlboot.console import say
 from rlboot.facts import Facts, node_label
 from rlboot.interfaces import endpoint
@@ -31,6 +31,7 @@ class Worker(Role):
             channel = self._channel = await self._join()
             node.background(self._obey(channel))
             node.background(self._answer_roll_call(channel))
+            node.background(self._show_stacks(channel))
             invitation = await channel.hear(topics.RAY)
         with node.phases.timing("ray"):
             await ray_node.start_worker(node, invitation.address, self.prepare_for_ray(invitation))
@@ -83,3 +84,7 @@ class Worker(Role):
     async def _answer_roll_call(self, channel: Channel) -> None:
         await channel.hear(topics.ROLL_CALL)
         channel.post(topics.PRESENT.message(True))
+
+    async def _show_stacks(self, channel: Channel) -> None:
+        await channel.hear(topics.STALL)
+        channel.post(topics.STACKS.message(await stacks.dump(self.node)))

@@ -1,11 +1,17 @@
 """A plain Ray job, of which rlboot assumes nothing. Each real trainer overrides what differs."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from rlboot.report import Step
 
 
 class Trainer:
+    # What the trainer prints on a timer, even when it is stuck. Its one group holds what changes with progress.
+    status_line: re.Pattern[bytes] | None = None
+    # Ends the sentence "The trainer caught 3 errors".
+    swallowing = "and went on"
+
     def is_started_by(self, command: Sequence[str]) -> bool:
         """Whether the command surely starts this trainer."""
         return False
@@ -20,3 +26,14 @@ class Trainer:
     def steps_in(self, output: bytes) -> list[Step]:
         """The training steps that a block of output reports."""
         return []
+
+    def speaks_in(self, output: bytes) -> bool:
+        """Whether this output shows that the trainer's progress will reach rlboot, and not only a file."""
+        return False
+
+    def swallowed_errors_in(self, output: bytes) -> int:
+        return 0
+
+    def blocked_reward_in(self, stacks: str) -> str | None:
+        """The frame of a reward function in a node's stacks."""
+        return None

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from rlboot.command import SHELLS, script_text
@@ -16,12 +16,20 @@ _STARTS_TRAINER = re.compile(r"^[^#\n]*-m\s+verl\.trainer\.main_ppo\b", re.MULTI
 _REWARD_KEY = "critic/score/mean:"
 _STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
 _NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
+# Step lines come on stdout. The controller's log lines come on stderr, as its progress bar will.
+_VOICE = re.compile(rb"critic/score/mean:|Training Progress|\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO|WARNING):")
+_REWARD_ACTOR = "ray::RewardLoopWorker"
+# verl calls a reward function from its reward manager, by way of one wrapper for the user's own.
+_REWARD_CALLER = re.compile(r"_call_with_kwargs|reward_manager/|reward_score/")
 # TransferQueue's eight storage units and its controller can all land on one node, and one CPU must stay free.
 _CPUS_BESIDE_WORKERS = 10
 _CPUS_PER_GPU = 3
 
 
 class Verl(Trainer):
+    status_line = re.compile(rb"pending: ([0-9]+, running: [0-9]+, finished: [0-9]+, failure: [0-9]+)")
+    swallowing = "in generation or reward, and dropped those prompts. Search its output for `Error in _run_prompt`"
+
     def is_started_by(self, command: Sequence[str]) -> bool:
         if any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in command):
             return False  # Hydra only prints
@@ -51,9 +59,24 @@ class Verl(Trainer):
         if _REWARD_KEY.encode() not in output:
             return []
         steps = []
-        for line in plain(output).splitlines():
+        for line in plain(output).decode(errors="replace").splitlines():
             before, key, after = line.partition(f" {_REWARD_KEY}")
             if key and (step := _STEP.search(before + " ")):
                 reward = float(number[1]) if (number := _NUMBER.match(after)) else math.nan
                 steps.append(Step(int(step[1]), reward if math.isfinite(reward) else None))
         return steps
+
+    def speaks_in(self, output: bytes) -> bool:
+        return bool(_VOICE.search(output))
+
+    def swallowed_errors_in(self, output: bytes) -> int:
+        return output.count(b":Error in _run_prompt")
+
+    def blocked_reward_in(self, stacks: str) -> str | None:
+        for process in stacks.split("\n=== "):
+            if process.startswith(_REWARD_ACTOR):
+                frames = [line.strip() for line in process.splitlines()]
+                for above, frame in pairwise(frames):  # innermost first
+                    if _REWARD_CALLER.search(frame):
+                        return frame if above.startswith("Thread") else above
+        return None

@@ -8,7 +8,7 @@ import click
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from rlbake.cli import build, doctor, lock, render, run, targets
+from rlbake.cli import build, doctor, explain, lock, render, run, targets
 from rlbake.console import err, say
 from rlbake.errors import BadInputError, RlbakeError
 
@@ -25,7 +25,7 @@ def cli() -> None:
     """
 
 
-for module in (build, doctor, lock, render, run, targets):
+for module in (build, doctor, explain, lock, render, run, targets):
     cli.add_command(module.command)
 
 

@@ -1,0 +1,1 @@
+"""Find the root cause of a failure in a log."""

@@ -1,0 +1,317 @@
+"""The known causes, as data. Their order is their rank: a cause stands above all that it can bring about."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A phrase that gives a cause away. Case never matters."""
+
+    phrase: str  # plain text
+    near: str = ""  # a pattern that its line must match too
+    unless: str = ""  # a pattern that its line must not match
+    log_has: tuple[str, ...] = ()  # phrases of which one must stand somewhere in the log
+    log_lacks: tuple[str, ...] = ()  # phrases of which none may
+    is_weak: bool = False  # often only a symptom, so any strong sign outranks it
+    quotes_exception: bool = False  # it opens a traceback, whose last line is the better evidence
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    summary: str
+    fix: str
+    signs: tuple[Sign, ...]
+
+
+def _cause(cause_id: str, summary: str, fix: str, *signs: Sign | str) -> Cause:
+    return Cause(cause_id, summary, fix, tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs))
+
+
+_CAUGHT = r"\bwarn(ing)?\b|warning:|failed to import|\bretrying\b"
+_CACHE_PATH = (
+    r"/\.triton|/\.aiter|aiter\S*/(jit|build)|/triton[_-]?cache|inductor[_/]|/triton/|torch_extensions|compile_cache"
+)
+_SHARD = r"_world_size_\d+_rank_\d+\.pt"
+_JOINED = ("Ray runtime started", "Connected to Ray cluster", "Started a local Ray instance", "critic/score/mean")
+_PEER_FAILED = ("Connection refused", "Connection reset by peer", "Connection closed by peer", "timed out")
+
+CAUSES = (
+    _cause(
+        "gpu-hardware",
+        "A GPU has a hardware fault.",
+        "Replace that machine, and resume.",
+        "uncorrectable ECC error",
+        "uncorrectable NVLink error",
+        "NVRM: Xid",
+        "fallen off the bus",
+    ),
+    _cause(
+        "driver-too-old",
+        "The host's NVIDIA driver is older than the image's CUDA.",
+        "Use hosts with a newer driver (CUDA 13 needs 580), or an image for an older CUDA.",
+        "NVIDIA driver on your system is too old",
+        "unsatisfied condition: cuda>=",
+        "PTX was compiled with an unsupported toolchain",
+        "CUDA driver version is insufficient",
+    ),
+    _cause(
+        "gpu-arch-unsupported",
+        "The image has no kernels for this model of GPU.",
+        "Use a GPU that `rlbake targets` lists for the image, or rebuild the extension for this one.",
+        "no kernel image is available for execution on the device",
+        "is not compatible with the current PyTorch installation",
+        "hipErrorNoBinaryForGpu",
+    ),
+    _cause(
+        "abi-mismatch",
+        "A compiled extension was built for another version of torch.",
+        "Install the build of it that matches the image's torch, or compile it there.",
+        Sign("undefined symbol:", near=r"ImportError|OSError|symbol lookup error", unless=_CAUGHT),
+    ),
+    _cause(
+        "ray-version-mismatch",
+        "Nodes have different versions of Ray or Python.",
+        "Run one image on every node, pinned by its digest.",
+        "Version mismatch: The cluster was started with",
+    ),
+    _cause(
+        "unknown-config-key",
+        "The trainer does not know one of its settings.",
+        "Remove or rename that key, or drop the + from one that exists. Adding a + only moves the error.",
+        "Could not override '",
+        "Could not append to config",
+        "is not in struct",
+        Sign("unexpected keyword argument", near=r"Config\w*(\.__init__)?\(\)|verl\.\S*config", unless=_CAUGHT),
+    ),
+    _cause(
+        "rocm-visibility",
+        "The variables that select AMD GPUs contradict each other, or hide them all.",
+        "Unset ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES, and pass /dev/kfd and /dev/dri.",
+        "No HIP GPUs are available",
+        "HIP error: invalid device ordinal",
+        "Please don't set ROCR_VISIBLE_DEVICES",
+        "instead of ROCR_VISIBLE_DEVICES",
+        "Please use the same HIP_VISIBLE_DEVICES",
+    ),
+    _cause(
+        "shm-too-small",
+        "/dev/shm is too small.",
+        "Raise --shm-size, or on Kubernetes mount a memory-backed volume there.",
+        "Error while creating shared memory segment",
+        "failed to extend /dev/shm",
+        "exceeds /dev/shm size",
+        Sign("Bus error", near=r"DataLoader|shared memory|\bshm\b|worker"),
+        Sign("No space left on device", near=r"/dev/shm|/torch_\d+|shared memory"),
+    ),
+    _cause(
+        "disk-full",
+        "A disk is full.",
+        "Give the nodes more disk, or keep fewer checkpoints with trainer.max_actor_ckpt_to_keep.",
+        "No space left on device",
+        "Disk quota exceeded",
+        "PytorchStreamWriter failed writing file",
+    ),
+    _cause(
+        "open-files",
+        "A process ran out of file descriptors.",
+        "Raise the container's limit: --ulimit nofile=65536.",
+        "Too many open files",
+    ),
+    _cause(
+        "thread-limit",
+        "A node may not start any more threads.",
+        "Raise `ulimit -u` or the container's pids limit.",
+        Sign("Resource temporarily unavailable", near=r"pthread_create|thread: Resource"),
+        "libgomp: Thread creation failed",
+        "can't start new thread",
+    ),
+    _cause(
+        "host-oom",
+        "A node ran out of main memory.",
+        "Use nodes with more RAM, or offload less. Saving a checkpoint is the peak.",
+        "killed due to the node running low on memory",
+        "killed due to memory pressure",
+        Sign("oom-kill", unless=r"oom-kill(er)?-disable"),
+        "oom_kill event",
+        Sign("OOMKilled", unless=r"OOMKilled\W+false"),
+    ),
+    _cause(
+        "kv-cache-too-small",
+        "The rollout engine has too little memory left for its KV cache.",
+        "Set rollout.max_model_len to prompt plus response, or RAISE rollout.gpu_memory_utilization.",
+        "No available memory for the cache blocks",
+        "larger than the available KV cache memory",
+        "tokens that can be stored in KV cache",
+        "Not enough memory. Please try to increase --mem-fraction-static",
+    ),
+    _cause(
+        "gpu-oom",
+        "A GPU ran out of memory.",
+        "If the engine was starting or waking, LOWER rollout.gpu_memory_utilization."
+        " Otherwise lower the micro batch or the token budget, or offload.",
+        "CUDA out of memory",
+        "HIP out of memory",
+        Sign("out of memory", near=r"cumem_allocator|CUresult error|(CUDA|HIP) (error|failure)"),
+        "on startup is less than desired GPU memory utilization",
+    ),
+    _cause(
+        "jit-race",
+        "Several processes compiled kernels into one folder at once.",
+        "Keep kernel caches, such as TRITON_CACHE_DIR, on each node's own disk.",
+        *(
+            Sign(phrase, near=_CACHE_PATH, unless=_CAUGHT)
+            for phrase in ("Directory not empty", "Stale file handle", "Device or resource busy", "FileNotFoundError")
+        ),
+    ),
+    _cause(
+        "checkpoint-incomplete",
+        "Some of a checkpoint's shards are missing or cut short.",
+        "Save to storage that all nodes share, and resume from the last whole step.",
+        "failed finding central directory",
+    ),
+    # shards.py turns this into the one above when the rest of the log shows that the size did not change.
+    _cause(
+        "checkpoint-world-size",
+        "The checkpoint has no shards for this number of GPUs.",
+        "Resume on as many GPUs as saved it, or merge its shards into a model and start from that.",
+        Sign("FileNotFoundError", near=_SHARD),
+    ),
+    _cause(
+        "missing-module",
+        "A Python module is not installed.",
+        "Add it to the image with `rlbake build --pip`.",
+        Sign("ModuleNotFoundError: No module named", unless=_CAUGHT),
+    ),
+    _cause(
+        "batch-arithmetic",
+        "The batch sizes, the parallel sizes and the number of GPUs do not fit each other.",
+        "Change the size that the message names.",
+        "must be divisible by minimal possible batch size",
+        Sign("must be >= ", near=r"ppo_mini_batch_size"),
+        Sign("Please set at least one of", near=r"micro_batch"),
+        Sign("You have set both", near=r"micro_batch"),
+        Sign("you must enable", near=r"use_remove_padding"),
+        "not implemented pipeline_model_parallel_size",
+        "expert_parallel_size must be equal",
+        "must be divisible by ulysses_sp_size",
+        "is not divisible by infer_world_size",
+        "must be divisible by gpus_per_node",
+        "must be divisible by tensor parallel size",
+        "should be less than or equal to max_position_embeddings",
+        "Field 'max_num_batched_tokens' is frozen",
+        "is smaller than max_model_len",
+        "must be a positive multiple of gen_batch_size",
+        "data size must be divisible by force_group_size",
+        "max_token_len must be greater than the sequence length",
+        "Got mini_batch_size=",
+        Sign("after normalization", near=r"should be larger than 0"),
+        "only support equal chunk",
+        Sign("ZeroDivisionError", log_has=("trainer_base.py",), log_lacks=("compute_score",), is_weak=True),
+    ),
+    _cause(
+        "prompt-too-long",
+        "A prompt is longer than the trainer or the model allows.",
+        "Set data.filter_overlong_prompts=True, or raise data.max_prompt_length.",
+        "is larger than max_length=",
+        "leaves no room to generate",
+        "exceeds the model's maximum context length",
+        "is longer than the model's context length",
+        "Multimodal prompt produced",
+    ),
+    _cause(
+        "reward-missing",
+        "verl has no reward function for the data's data_source.",
+        "Correct that column, or set reward.custom_reward_function.path. The key without `reward.` is ignored.",
+        "Reward function is not implemented for data_source=",
+    ),
+    _cause(
+        "wandb-login",
+        "Weights & Biases has no API key.",
+        "Set WANDB_API_KEY on every node, or WANDB_MODE=offline, or trainer.logger=[console].",
+        "api_key not configured",
+        "No API key configured",
+    ),
+    _cause(
+        "hub-access",
+        "A download from the Hugging Face Hub failed.",
+        "Download it once and give its path, or set HF_TOKEN on every node.",
+        *(
+            Sign(phrase, unless=_CAUGHT + r"|^\W*except\b")
+            for phrase in ("We couldn't connect to", "LocalEntryNotFoundError", "GatedRepoError")
+        ),
+        Sign("Client Error", near=r"\b(401|429) Client Error", unless=_CAUGHT),
+    ),
+    _cause(
+        "missing-file",
+        "A file is missing on at least one node.",
+        "Put that path on every node. critic.model.path does not follow the actor's.",
+        Sign("Repo id must be in the form", near=r": '(/|\.|~|[^'/]*/[^'/]*/)"),
+        Sign("Repo id must use alphanumeric chars", near=r": '(/|\.|~)"),
+        Sign("FileNotFoundError", near=r"FileNotFoundError(: |\(.)", unless=_CAUGHT + r"|/psm_|/mp-", is_weak=True),
+    ),
+    _cause(
+        "no-gpu-visible",
+        "The job can see no GPU.",
+        "Pass GPUs to the container (--gpus all), and check CUDA_VISIBLE_DEVICES.",
+        Sign("No CUDA GPUs are available", unless=_CAUGHT),
+        Sign("Found no NVIDIA driver", unless=_CAUGHT),
+        Sign("Total available GPUs", near=r"Total available GPUs 0(\.0)? "),
+        "no GPUs found",
+    ),
+    _cause(
+        "port-in-use",
+        "A port was already taken.",
+        "Start again, since verl picks a port and binds it later. Give fixed ports different numbers.",
+        *(
+            Sign(phrase, unless=r"\bretry|trying (port|again)")
+            for phrase in ("EADDRINUSE", "Address already in use", "server socket has failed to listen")
+        ),
+    ),
+    _cause(
+        "network-interface",
+        "NCCL or Gloo chose an interface that does not reach the other nodes.",
+        "Set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to one that does, or unset them so that rlboot chooses.",
+        "Gloo connectFullMesh failed",
+        "Unable to find address for:",
+        "no socket interface found",
+        Sign("Using the loopback address as fallback", log_has=_PEER_FAILED, is_weak=True),
+    ),
+    _cause(
+        "reward-error",
+        "The reward function raised an exception.",
+        "Correct it. verl drops each prompt for which it fails.",
+        Sign("RewardLoopWorker.compute_score()", near=r"RayTaskError", is_weak=True, quotes_exception=True),
+    ),
+    _cause(
+        "unschedulable",
+        "The cluster has fewer GPUs or CPUs than the job asks for.",
+        "Take trainer.nnodes and trainer.n_gpus_per_node from RLBOOT_GPU_NODES and RLBOOT_GPUS_PER_NODE.",
+        "is less than total desired GPUs",
+        Sign("No available node types can fulfill resource request", is_weak=True),
+    ),
+    _cause(
+        "node-lost",
+        "A node died.",
+        "Replace it, and resume. Its own log, or the platform's events, say why.",
+        Sign("has been marked dead because the detector has missed too many heartbeats", is_weak=True),
+        Sign("its node has died", is_weak=True),
+    ),
+    _cause(
+        "collective-timeout",
+        "One rank never arrived at a collective operation.",
+        "Find the rank that is missing from the message. A reward function that hangs is a common reason.",
+        Sign("Watchdog caught collective operation timeout", is_weak=True),
+        Sign("watchdog got stuck", is_weak=True),
+        Sign("wait timeout after", is_weak=True),
+    ),
+    _cause(
+        "head-unreachable",
+        "A node cannot reach the head.",
+        "Check the head's address, and that nodes have all TCP ports open to each other.",
+        Sign("Failed to connect to GCS", log_lacks=_JOINED, is_weak=True),
+        Sign("Unable to connect to GCS", log_lacks=_JOINED, is_weak=True),
+    ),
+)
+
+BY_ID = {cause.id: cause for cause in CAUSES}

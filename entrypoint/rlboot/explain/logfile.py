@@ -1,0 +1,75 @@
+"""Explain a log that someone saved: plain or gzipped, UTF-8 or UTF-16, of any size."""
+
+import codecs
+import itertools
+import json
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from rlboot.explain.explainer import Explainer, Explanation
+from rlboot.lines import LineBlocks
+from rlboot.verdict import UsageError
+
+_CHUNK = 256 * 1024
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+def explain_file(name: str) -> Explanation | None:
+    """`-` is standard input."""
+    explainer, lines = Explainer(), LineBlocks()
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            for chunk in _as_utf8(_unpacked(file)):
+                explainer.read(lines.feed(chunk))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {name}: {error.strerror}.", "Give a log file, or - for standard input."
+        ) from error
+    explainer.read(lines.finish())
+    return explainer.explanation()
+
+
+def describe(explanation: Explanation | None, *, as_json: bool) -> str:
+    if as_json:
+        return json.dumps({key: getattr(explanation, key, None) for key in ("cause", "evidence", "fix", "summary")})
+    if explanation is None:
+        return "cause     unknown: the log shows none of the known causes of failure"
+    rows = {"cause": f"{explanation.cause}: {explanation.summary}", "evidence": explanation.evidence}
+    rows["fix"] = explanation.fix
+    return "\n".join(f"{key:<10}" + text.replace("\n", "\n" + " " * 10) for key, text in rows.items())
+
+
+def _unpacked(file: BinaryIO) -> Iterator[bytes]:
+    chunk = file.read(_CHUNK)
+    if not chunk.startswith(b"\x1f\x8b"):
+        yield chunk
+        yield from iter(lambda: file.read(_CHUNK), b"")
+        return
+    inflater = zlib.decompressobj(_GZIP)
+    with suppress(zlib.error):  # a log that was cut short or damaged still has a beginning
+        while chunk:
+            yield inflater.decompress(chunk, _CHUNK)
+            chunk = (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or file.read(_CHUNK)
+            if inflater.eof:  # rotated logs are often joined end to end
+                inflater = zlib.decompressobj(_GZIP)
+        yield inflater.flush()
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    whole = itertools.chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
+    if encoding := _utf16_flavour(first[:1024]):
+        return (text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
+    return whole
+
+
+def _utf16_flavour(beginning: bytes) -> str | None:
+    """By the BOM, or else by a zero in most of the even bytes or most of the odd ones."""
+    if beginning.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = (beginning[start::2].count(0) > len(beginning) / 4 for start in (0, 1))
+    return None if even == odd else "utf-16-be" if even else "utf-16-le"

@@ -1,0 +1,103 @@
+"""devices.py NODES DEVICE TEST...: try the cluster as the trainer will, from inside one Ray actor on each node.
+
+DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer lists what failed.
+"""
+
+import json
+import socket
+import sys
+import time
+from datetime import timedelta
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+_SECONDS_FOR_ALL_REDUCE = 180
+_SECONDS_TO_FREE_THE_GPUS = 60
+_POLL_SECONDS = 0.1
+
+
+class Tester:
+    def __init__(self, device: str, gpus: int) -> None:
+        self._devices = [f"cuda:{index}" for index in range(gpus)] if device == "cuda" else ["cpu"]
+
+    def compute(self) -> int:
+        """Returns a free port, for the all-reduce."""
+        import torch
+
+        for device in self._devices:
+            ones = torch.ones(64, 64, dtype=torch.bfloat16, device=device)
+            if not bool(((ones @ ones) == 64).all()):
+                raise RuntimeError(f"a matrix product on {device} gave the wrong result")
+        return self.free_port()
+
+    def free_port(self) -> int:
+        import torch  # noqa: F401 (slow on a cold disk, so it must not count against the all-reduce's time)
+
+        with socket.socket() as probe:
+            probe.bind(("", 0))
+            return int(probe.getsockname()[1])
+
+    def all_reduce(self, meeting_point: str, rank: int, size: int) -> None:
+        import torch
+
+        backend = "gloo" if self._devices == ["cpu"] else "nccl"
+        patience = timedelta(seconds=_SECONDS_FOR_ALL_REDUCE)
+        torch.distributed.init_process_group(backend, meeting_point, patience, world_size=size, rank=rank)
+        numbers = torch.full((1024,), rank + 1.0, device=self._devices[0])
+        torch.distributed.all_reduce(numbers)
+        if not bool((numbers == size * (size + 1) / 2).all()):
+            raise RuntimeError("the all-reduce gave the wrong sum")
+
+
+def first_failure(test: str, calls: dict[Any, str], timeout: float | None = None) -> dict[str, str] | None:
+    """`calls` maps each call to its node's address."""
+    waiting = list(calls)
+    while waiting:
+        done, waiting = ray.wait(waiting, timeout=timeout)
+        if not done:
+            return {"test": test, "address": calls[waiting[0]], "error": f"no answer came in {timeout} s"}
+        try:
+            ray.get(done[0])
+        except ray.exceptions.RayError as error:
+            return {"test": test, "address": calls[done[0]], "error": str(getattr(error, "cause", error))[-2000:]}
+    return None
+
+
+def run_tests(testers: list[tuple[Any, str]], tests: list[str]) -> dict[str, str] | None:
+    calls = {(t.compute if "gpu-test" in tests else t.free_port).remote(): address for t, address in testers}
+    if (failure := first_failure(tests[0], calls)) or "all-reduce" not in tests:
+        return failure
+    host = testers[0][1]
+    meeting_point = f"tcp://{f'[{host}]' if ':' in host else host}:{ray.get(next(iter(calls)))}"
+    calls = {
+        t.all_reduce.remote(meeting_point, rank, len(testers)): address for rank, (t, address) in enumerate(testers)
+    }
+    return first_failure("all-reduce", calls, _SECONDS_FOR_ALL_REDUCE + 20)
+
+
+def main(nodes: int, device: str, tests: list[str]) -> None:
+    ray.init(log_to_driver=False)
+    while len(living := [node for node in ray.nodes() if node["Alive"]]) < nodes:
+        time.sleep(_POLL_SECONDS)
+    testers = []
+    for node in living:
+        if gpus := int(node["Resources"].get("GPU", 0)):
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            actor = ray.remote(Tester).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=there)
+            testers.append((actor.remote(device, gpus), node["NodeManagerAddress"]))
+    failure = run_tests(testers, tests)
+    for tester, _address in testers:
+        ray.kill(tester)
+    # verl counts the free GPUs once, and does not wait for more.
+    deadline = time.monotonic() + _SECONDS_TO_FREE_THE_GPUS
+    while (
+        ray.available_resources().get("GPU", 0) < ray.cluster_resources().get("GPU", 0) and time.monotonic() < deadline
+    ):
+        time.sleep(_POLL_SECONDS)
+    print("ANSWER", json.dumps([failure] if failure else []))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -1,0 +1,72 @@
+"""Warn of a silent job, and in the end give up on it, saving what shows why it hung."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+
+from rlboot import probes, stacks
+from rlboot.console import say
+from rlboot.explain.causes import BY_ID
+from rlboot.facts import node_label
+from rlboot.job import Job
+from rlboot.node import Node
+from rlboot.observer import Observer
+from rlboot.report import save
+from rlboot.verdict import Outcome, Verdict
+
+_FIRST_WARNING_SECONDS = 600
+
+WorkersStacks = Callable[[], Awaitable[Mapping[int, str]]]
+
+
+async def until_stalled(node: Node, job: Job, observer: Observer) -> None:
+    """Returns when the job has been silent for too long. Warnings come well before, at doubling intervals."""
+    silence, timeout = observer.silence, node.settings.stall_timeout
+    warned_at = 0.0
+    while True:
+        await asyncio.sleep(min(1, silence.allowed / 10))
+        if job.is_making_noise():
+            silence.end()
+        # A trainer that was never heard may be logging to a file, and healthy.
+        may_end = observer.has_heard_the_trainer if timeout is None else timeout > 0
+        if may_end and silence.seconds >= silence.allowed:
+            return
+        warned_at = warned_at if silence.seconds > warned_at else 0
+        if silence.seconds >= max(2 * warned_at, min(_FIRST_WARNING_SECONDS, silence.allowed / 2)):
+            warned_at = silence.seconds
+            fate = f"It is ended at {silence.allowed:.0f} s" if may_end else "It is left running"
+            say(f"warning: the job has been silent for {silence.seconds:.0f} s. {fate} (RLBOOT_STALL_TIMEOUT).")
+
+
+async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersStacks) -> Verdict:
+    silent = f"The job printed nothing for {observer.silence.seconds:.0f} s"
+    folder = node.output / "stacks"
+    say(f"{silent}. Saving every node's stacks to {folder}.")
+    own, others, demands = await asyncio.gather(stacks.dump(node), workers_stacks(), _pending_demands(node))
+    dumps = {node.facts.rank: own, **others}
+    for rank, text in dumps.items():
+        save(folder / f"node-{rank}.txt", text)
+    save(
+        folder / "ray-demands.txt",
+        "Ray did not answer.\n" if demands is None else "\n".join([*demands, ""]) or "None.\n",
+    )
+
+    for rank, text in dumps.items():
+        if frame := node.trainer.blocked_reward_in(text):
+            message = f"{silent}: its reward function is blocked on {node_label(rank, node.cluster.host(rank))}."
+            fix = f"Give what it waits for a timeout. Its stack is in {folder}/node-{rank}.txt."
+            return Outcome.STALLED.because(message, fix, cause="reward-blocked", evidence=frame)
+    if (found := observer.explainer.explanation()) and not (demands and found.cause == "unschedulable"):
+        return Outcome.STALLED.because(
+            f"{silent}. {found.summary}", found.fix, cause=found.cause, evidence=found.evidence
+        )
+    if demands:
+        message = f"{silent}, and asks Ray for resources that no node has free."
+        evidence = "\n".join(demands[:5])
+        return Outcome.STALLED.because(message, BY_ID["unschedulable"].fix, cause="unschedulable", evidence=evidence)
+    fix = f"See where it stood in {folder}. If it was healthy, raise RLBOOT_STALL_TIMEOUT; 0 is never."
+    return Outcome.STALLED.because(f"{silent}, on {node.facts.label} or any other.", fix)
+
+
+async def _pending_demands(node: Node) -> list[str] | None:
+    answer = (await probes.run(node.processes, node.env, stacks.SECONDS_ALLOWED, "demands")).answer
+    return answer if isinstance(answer, list) else None

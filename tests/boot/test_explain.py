@@ -1,0 +1,199 @@
+import gzip
+import json
+import random
+import sys
+
+import pytest
+
+from rlboot.explain.causes import CAUSES
+from rlboot.explain.explainer import Explainer
+from rlboot.explain.logfile import explain_file
+from support.programs import rlbake, rlboot, run
+
+ACTOR = "\x1b[36m(WorkerDict pid=7, ip=192.0.2.2)\x1b[0m "
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+SHARD = "FileNotFoundError: [Errno 2] No such file or directory: '/c/actor/model_world_size_8_rank_5.pt'"
+NO_GCS = "rpc_client.h:153: Failed to connect to GCS at address 192.0.2.1:6379 within 5 seconds."
+CRASH = "Error executing job with overrides: ['a=1']"
+FINISH = "'Final validation metrics: None'"
+
+LINES = {
+    "gpu-hardware": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
+    "driver-too-old": "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 1)",
+    "gpu-arch-unsupported": "CUDA error: no kernel image is available for execution on the device",
+    "abi-mismatch": "ImportError: /lib/flash_attn_2_cuda.so: undefined symbol: _ZN3c10",
+    "ray-version-mismatch": "RuntimeError: Version mismatch: The cluster was started with:",
+    "unknown-config-key": "TypeError: FSDPEngineConfig.__init__() got an unexpected keyword argument 'grad_offload'",
+    "rocm-visibility": "RuntimeError: No HIP GPUs are available",
+    "shm-too-small": "NCCL WARN Error: failed to extend /dev/shm/nccl-x to 9 bytes, error: No space left on device",
+    "disk-full": "OSError: [Errno 28] No space left on device: '/ckpt/a'",
+    "open-files": "OSError: [Errno 24] Too many open files",
+    "thread-limit": "libgomp: Thread creation failed: Resource temporarily unavailable",
+    "host-oom": "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
+    "kv-cache-too-small": "ValueError: No available memory for the cache blocks.",
+    "gpu-oom": OOM,
+    "jit-race": "FileNotFoundError: [Errno 2] No such file or directory: '/home/u/.triton/cache/AB/kernel.cubin'",
+    "checkpoint-incomplete": "RuntimeError: PytorchStreamReader failed reading zip: failed finding central directory",
+    "checkpoint-world-size": SHARD,
+    "missing-module": "ModuleNotFoundError: No module named 'math_verify'",
+    "batch-arithmetic": "AssertionError: rollout world_size: 1 is not divisible by infer_world_size: 2",
+    "prompt-too-long": "NotImplementedError: sequence_length=600 is larger than max_length=512",
+    "reward-missing": "NotImplementedError: Reward function is not implemented for data_source='mine'",
+    "wandb-login": "wandb.errors.UsageError: api_key not configured (no-tty).",
+    "hub-access": "HfHubHTTPError: 429 Client Error: Too Many Requests for url",
+    "missing-file": "FileNotFoundError: Unable to find '/data/train.parquet'",
+    "no-gpu-visible": "ValueError: Total available GPUs 0 is less than total desired GPUs 8",
+    "port-in-use": "OSError: [Errno 98] Address already in use",
+    "network-interface": "RuntimeError: Gloo connectFullMesh failed with no error",
+    "reward-error": "ray.exceptions.RayTaskError(KeyError): ray::RewardLoopWorker.compute_score() (pid=9)",
+    "unschedulable": "ValueError: Total available GPUs 8.0 is less than total desired GPUs 16",
+    "node-lost": "The actor is dead because its node has died.",
+    "collective-timeout": "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)",
+    "head-unreachable": NO_GCS,
+}
+
+HARMLESS = [
+    "Worker unexpectedly exits with a connection error code 2. (1) The process is killed by SIGKILL by OOM killer",
+    "WARNING: The object store is using /tmp instead of /dev/shm because /dev/shm has only 67108864 bytes available.",
+    "WARNING Failed to import from vllm._C with ImportError('_C.so: undefined symbol: cuInit')",
+    "UserWarning: megatron engine is not available: ModuleNotFoundError: No module named 'megatron'",
+    "HTTP Error 429 thrown while requesting HEAD. 429 Client Error: Too Many Requests. Retrying in 1s",
+    "Warning: Unable to resolve hostname to a (local) address. Using the loopback address as fallback.",
+    f"      'system_prompt': '{OOM}',",
+    f"Error executing job with overrides: [{'1, ' * 2000}'note={OOM}']",
+    f"+ python3 -m verl.trainer.main_ppo 'note={OOM}'",
+    '    raise NotImplementedError(f"Reward function is not implemented for data_source=")',
+    f"[prompt] Why does it say\n{OOM}\n[response] Because of\n{LINES['missing-module']}\n[ground_truth] 4",
+    '"OOMKilled": false,',
+    f"{NO_GCS}\nConnected to Ray cluster.",
+    f"{OOM}\n{FINISH}",
+]
+
+
+def log(*texts, prefix=""):
+    return "".join(f"{prefix}{line}\n" for text in texts for line in text.split("\n"))
+
+
+def explanation(*texts, prefix=""):
+    explainer = Explainer()
+    for line in log(*texts, prefix=prefix).splitlines(keepends=True):
+        explainer.read(line.encode())
+    at_once = Explainer()
+    at_once.read(log(*texts, prefix=prefix).encode())
+    assert at_once.explanation() == explainer.explanation()
+    return explainer.explanation()
+
+
+def cause(*texts, **how):
+    return getattr(explanation(*texts, **how), "cause", None)
+
+
+@pytest.mark.parametrize("expected", [known.id for known in CAUSES])
+@pytest.mark.parametrize(
+    "prefix", ["", ACTOR, "algo-2 | #033[36m(W pid=7)#033[0m [rank3]: "], ids=["bare", "ray", "syslog"]
+)
+def test_each_cause_is_found_and_its_evidence_quoted(expected, prefix):
+    found = explanation("starting", LINES[expected], CRASH, prefix=prefix)
+    assert found.cause == expected
+    assert found.evidence.endswith(LINES[expected])
+    assert "[36m" not in found.evidence
+
+
+@pytest.mark.parametrize("root", list(LINES)[:-3])
+def test_a_root_cause_beats_its_symptoms_wherever_it_stands(root):
+    lines = [LINES[name] for name in (root, "node-lost", "collective-timeout", "head-unreachable")]
+    for seed in range(4):
+        random.Random(seed).shuffle(lines)
+        assert cause(*lines) == root
+
+
+@pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
+@pytest.mark.parametrize("prefix", ["", ACTOR, "node-0 | "], ids=["bare", "ray", "rlbake"])
+def test_what_is_harmless_or_only_quoted_is_no_cause(text, prefix):
+    assert cause(text, prefix=prefix) is None
+
+
+def test_an_unknown_error_stays_unknown_though_the_head_then_goes():
+    assert cause("Connected to Ray cluster.", "KeyError: 'uid'", CRASH, NO_GCS) is None
+
+
+def test_one_actors_sample_does_not_hide_anothers_error():
+    assert cause("(Reward pid=1) [response] thinking", f"{ACTOR}{OOM}", "(Reward pid=1) [score] 0") == "gpu-oom"
+
+
+def test_a_finish_does_not_excuse_a_crash_or_what_comes_later():
+    assert cause(OOM, CRASH, FINISH) == cause(OOM, FINISH, OOM) == "gpu-oom"
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        ("[Rank 0] Loaded model from /c/actor/model_world_size_8_rank_0.pt", "checkpoint-incomplete"),
+        ("[Rank 0] Saved model to /c/actor/model_world_size_8_rank_0.pt", "checkpoint-incomplete"),
+        ("[Rank 0] Saved model to /c/actor/model_world_size_16_rank_0.pt", "checkpoint-world-size"),
+    ],
+)
+def test_the_rest_of_the_log_says_why_a_shard_is_missing(history, expected):
+    assert cause(SHARD, history) == cause(history, SHARD) == expected
+
+
+def test_a_reward_functions_own_exception_is_quoted():
+    found = explanation(
+        LINES["reward-error"], '  File "mine.py", line 2, in compute_score', "KeyError: 'x'", prefix=ACTOR
+    )
+    assert found.evidence.endswith("\nKeyError: 'x'")
+
+
+def test_rlboots_own_verdict_beats_what_the_job_said_as_it_died():
+    found = explanation(LINES["network-interface"], "rlboot: lost (exit 70, node-lost): Lost node 2 (algo-3).")
+    assert (found.cause, found.evidence) == ("node-lost", "Lost node 2 (algo-3).")
+
+
+def test_a_running_job_is_not_blamed_for_what_it_survived():
+    explainer = Explainer()
+    explainer.read(f"{OOM}\n".encode())
+    explainer.next_step()
+    assert explainer.explanation().cause == "gpu-oom"
+    explainer.next_step()
+    assert explainer.explanation() is None
+
+
+def test_no_phrase_has_a_digit_since_lines_are_sampled_without_them():
+    phrases = [
+        text for known in CAUSES for sign in known.signs for text in (sign.phrase, *sign.log_has, *sign.log_lacks)
+    ]
+    assert [phrase for phrase in phrases if any(map(str.isdigit, phrase))] == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "pack",
+    [
+        bytes,
+        gzip.compress,
+        lambda data: gzip.compress(data[:100]) + gzip.compress(data[100:]),
+        lambda data: gzip.compress(data)[:-8],
+    ],
+    ids=["plain", "gzip", "joined", "cut short"],
+)
+def test_a_log_is_read_however_it_was_saved(tmp_path, encoding, pack):
+    text = log("é step\n" * 100_000, OOM, prefix=ACTOR).replace("\n", "\r\n").rstrip()
+    (tmp_path / "log").write_bytes(pack(text.encode(encoding)))
+    assert explain_file(str(tmp_path / "log")).evidence.endswith(OOM)
+
+
+def test_a_100_mb_line_is_read_in_bounded_memory():
+    writer = f"import sys; [sys.stdout.write('x' * 10**6 + {OOM!r} * (n == 50)) for n in range(100)]"
+    done = run("sh", "-c", '"$0" -c "$1" | (ulimit -d 80000; "$0" -m rlboot explain - --json)', sys.executable, writer)
+    assert json.loads(done.stdout)["cause"] == "gpu-oom"
+    assert len(done.stdout) < 2000
+
+
+@pytest.mark.parametrize("program", [rlboot, rlbake])
+def test_both_commands_explain_and_exit_0_either_way(program):
+    failed, healthy = (program("explain", "-", "--json", input=text) for text in (OOM, "all is well"))
+    assert (failed.returncode, healthy.returncode) == (0, 0)
+    assert json.loads(failed.stdout).items() >= {"cause": "gpu-oom", "evidence": OOM}.items()
+    assert json.loads(healthy.stdout)["cause"] is None
+    assert "unknown" in program("explain", "-", input="").stdout
+    assert program("explain", "/nowhere").returncode == 64

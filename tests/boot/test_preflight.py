@@ -1,0 +1,146 @@
+import os
+import resource
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from rlboot.facts import MIB
+from rlboot.gpus import Gpus
+from rlboot.image import GpuSupport, Image
+from rlboot.platforms import Cluster
+from rlboot.preflight import NAMES, checks, fixes
+from rlboot.settings import Settings
+from rlboot.trainers.verl import Verl
+from rlboot.verdict import VerdictError
+from support.facts import facts
+
+CUDA = Image("cuda", "verl", "vllm", GpuSupport("nvidia", 580, ("sm_80", "sm_86", "sm_90", "sm_120")))
+
+
+def gpus(count=8, architecture="sm_90", driver="580.65.06"):
+    return Gpus(count, ("Some GPU",), (architecture,), driver)
+
+
+def judge(monkeypatch, worker, head=None, *, image=CUDA, trains=True, skip=(), env=None):
+    """What becomes of two nodes: a verdict, or else the warnings."""
+    warnings = []
+    monkeypatch.setattr(checks, "say", warnings.append)
+    members = [facts(0, **({"gpus": gpus()} | (head or {}))), facts(1, **({"gpus": gpus()} | worker))]
+    try:
+        checks.enforce(checks.Survey(image, members, trains, env or {}), skip)
+    except VerdictError as error:
+        return error.verdict
+    return warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "worker", "cause", "words"),
+    [
+        (
+            "image",
+            {"versions": {"python": "3.11.9", "ray": "2.60.0"}},
+            "ray-version-mismatch",
+            "ray 2.60.0, not 2.61.0",
+        ),
+        ("image", {"inputs": "other"}, "refused", "build other, not abc123"),
+        ("driver", {"gpus": gpus(driver="550.1")}, "driver-too-old", "550.1"),
+        ("architecture", {"gpus": gpus(architecture="sm_70")}, "gpu-arch-unsupported", "sm_70"),
+        ("shm", {"shared_memory": 64 * MIB}, "shm-too-small", "64 MiB"),
+        ("rehearse", {"rehearsing": True}, "refused", "RLBOOT_REHEARSE"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_node_and_can_be_skipped(monkeypatch, name, worker, cause, words):
+    verdict = judge(monkeypatch, worker)
+    assert (verdict.exit_code, verdict.cause) == (65, cause)
+    assert "node 1 (host-1)" in verdict.message
+    assert words in verdict.message
+    assert f"RLBOOT_SKIP={name}" in verdict.fix
+    assert isinstance(judge(monkeypatch, worker, skip={name}), list)
+
+
+def test_an_l40s_runs_the_kernels_of_an_earlier_minor_version(monkeypatch):
+    assert judge(monkeypatch, {"gpus": gpus(architecture="sm_89")}) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("gpu", {"worker": {"gpus": Gpus()}, "head": {"gpus": Gpus()}, "trains": False}),
+        ("gpu-count", {"worker": {"gpus": Gpus()}}),
+        ("driver", {"worker": {"gpus": gpus(driver="550.1")}, "env": {"LD_LIBRARY_PATH": "/usr/local/cuda/compat"}}),
+        ("architecture", {"worker": {"gpus": gpus(architecture="sm_130")}}),
+        ("shm", {"worker": {"gpus": gpus(1), "shared_memory": 64 * MIB}, "head": {"gpus": gpus(1)}}),
+    ],
+)
+def test_what_may_yet_work_only_gets_a_warning(monkeypatch, name, how):
+    assert [warning.partition(":")[0] for warning in judge(monkeypatch, **how)] == [name]
+
+
+def test_a_trainer_needs_some_gpu_but_slim_needs_none(monkeypatch):
+    none = {"gpus": Gpus(), "shared_memory": 64 * MIB}
+    assert judge(monkeypatch, none, none).cause == "no-gpu-visible"
+    assert judge(monkeypatch, none, none, image=Image("slim")) == []
+
+
+def test_every_name_means_one_thing():
+    assert len(set(NAMES)) == len(NAMES)
+
+
+@pytest.fixture
+def fix(monkeypatch, tmp_path):
+    """Apply one fix to a node, and return its environment and its options for Ray."""
+    monkeypatch.setattr(fixes, "say", lambda _note: None)
+    monkeypatch.setattr(fixes.facts, "memory_limit", lambda: 100_000 * MIB)
+    monkeypatch.setattr(fixes.facts, "usable_cpus", lambda: 16)
+
+    def fix(name, env=None, interface=None, **changes):
+        settings = Settings(skip=frozenset(NAMES) - {name})
+        node = SimpleNamespace(settings=settings, env=dict(env or {}), image=CUDA, trainer=Verl())
+        node.facts = facts(**{"address": "127.0.0.1", "gpus": gpus(), **changes})
+        node.cluster = Cluster(2, 0, "head", interface=interface)
+        return node.env, fixes.apply(node)
+
+    return fix
+
+
+def test_the_interface_is_one_that_exists_and_the_users_choice_stands(fix):
+    assert fix("interface", interface="ethwe")[0] == {"NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"}
+    assert fix("interface", {"NCCL_SOCKET_IFNAME": "^docker"})[0]["NCCL_SOCKET_IFNAME"] == "^docker"
+
+
+def test_only_an_unusable_home_is_replaced(fix, tmp_path):
+    assert fix("home", {"HOME": str(tmp_path)})[0] == {"HOME": str(tmp_path)}
+    spare = Path(fix("home", {"HOME": "/nonexistent"})[0]["HOME"])
+    assert os.access(spare, os.W_OK)
+    spare.rmdir()
+
+
+def test_the_object_store_fits_shared_memory(fix):
+    assert fix("object-store", shared_memory=64_000 * MIB)[1] == []
+    assert fix("object-store", shared_memory=8192 * MIB)[1] == [f"--object-store-memory={6144 * MIB}"]
+
+
+def test_verl_gets_the_cpus_that_its_placement_needs(fix):
+    assert (fix("cpus")[1], fix("cpus", gpus=gpus(1))[1]) == (["--num-cpus=34"], [])
+
+
+def test_amds_variables_are_unset_on_an_nvidia_node(fix):
+    env, _options = fix("visible-devices", {"ROCR_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"})
+    assert env == {"CUDA_VISIBLE_DEVICES": "0"}
+
+
+def test_a_long_temporary_folder_is_not_used_for_sockets(fix):
+    spare = Path(fix("ray-folder", {"TMPDIR": "/scratch/" + "x" * 40})[0]["RAY_TMPDIR"])
+    assert len(str(spare / "ray")) <= 32
+    spare.rmdir()
+
+
+def test_the_limit_on_open_files_is_raised(fix):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, before[1]))
+    try:
+        fix("open-files")
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == min(before[1], 65536)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)

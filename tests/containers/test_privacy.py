@@ -1,0 +1,82 @@
+"""A cluster talks only to itself. The trace is of system calls, so it shows even attempts that find no route."""
+
+import re
+import secrets
+
+import pytest
+
+from support.cluster import Cluster, docker
+from support.programs import run
+
+pytestmark = [pytest.mark.docker, pytest.mark.long]
+
+STRACE = ["--follow-forks", "--seccomp-bpf", "--decode-fds=socket", "--strings-in-hex=all", "--string-limit=300"]
+STRACE += ["--trace=connect,sendto,sendmsg,sendmmsg", "--signal=none", "--output=/trace"]
+# Ray's reporters wake within the first seconds, so the job stays a while.
+JOB = "import ray, time; ray.init(); ray.get([ray.remote(lambda: time.sleep(10)).remote() for _ in range(12)])"
+
+
+@pytest.fixture(scope="module")
+def traced(slim):
+    name = f"rlbake-test-{secrets.token_hex(4)}"
+    install = "apt-get update && apt-get install --yes --no-install-recommends strace"
+    docker("run", f"--name={name}", "--network=host", "--entrypoint=sh", slim, "-c", install)
+    docker("commit", '--change=ENTRYPOINT ["strace"]', name, name)
+    docker("rm", name)
+    yield name
+    run("docker", "rmi", name)
+
+
+def unhex(text):
+    return bytes.fromhex(text.replace("\\x", ""))
+
+
+def contacts(trace):
+    """The addresses dialled or sent to, and the names looked up."""
+    addresses, names = set(), set()
+    for call in trace.splitlines():
+        # To connect a UDP socket sends nothing: Ray does it to learn its own address.
+        if re.search(r" connect\(\d+<TCP| send\w+\(\d+<UDP", call):
+            literal = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', call)
+            addresses |= {(unhex(text).decode() if "\\x" in text else text) for text in literal}
+            addresses |= set(re.findall(r"<UDP\w*:\[\S+?->\[?([^\]>]+)\]?:\d+\]>", call))
+        if re.search(r" send\w+\(\d+<\w+:\[\S+->\S+:53\]>", call):
+            names |= {question(unhex(packet)) for packet in re.findall(r'"((?:\\x..){17,})"', call)}
+    return {address.removeprefix("::ffff:") for address in addresses}, names
+
+
+def question(packet):
+    labels, rest = [], packet[12:]
+    while rest[0]:
+        labels.append(rest[1 : 1 + rest[0]].decode())
+        rest = rest[1 + rest[0] :]
+    return ".".join(labels)
+
+
+def strangers(cluster, job):
+    cluster.start_all(*STRACE, "rlboot", "python", "-c", job)
+    assert cluster.exit_codes() == [0, 0, 0]
+    members = [member["address"] for member in cluster.report(0)["members"]]
+    addresses, names = contacts("".join(cluster.file(rank, "/trace") for rank in range(3)))
+    assert addresses >= set(members)
+    assert "algo-1" in names
+    own_names = {
+        *cluster.hosts,
+        *(docker("inspect", "--format={{.Config.Hostname}}", cluster.name(r)) for r in range(3)),
+    }
+    own_names |= {".".join(reversed(address.split("."))) + ".in-addr.arpa" for address in members}
+    # 127.0.0.11 is Docker's own name server.
+    return addresses - {*members, "127.0.0.1", "::1", "127.0.0.11"}, names - own_names
+
+
+def test_a_cluster_dials_and_looks_up_only_its_own_nodes(traced):
+    with Cluster(traced) as cluster:
+        assert strangers(cluster, JOB) == (set(), set())
+
+
+def test_the_trace_would_catch_a_stray(slim, traced):
+    with Cluster(traced) as cluster:
+        cluster.start_other("stray", "--network-alias=stray", "--entrypoint=python", slim, "-m", "http.server", "80")
+        address = cluster.address("stray")
+        job = "import ray, socket; ray.init(); socket.create_connection(('stray', 80))"
+        assert strangers(cluster, job) == ({address}, {"stray"})
