@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # GRPO with verl:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k grpo.sh [KEY=VALUE...]
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh" "$@"
 
 settings+=(
     algorithm.adv_estimator=grpo
@@ -18,4 +18,4 @@ elif rehearsing; then
     batch 4
 fi
 
-train "$@"
+train

@@ -2,14 +2,17 @@
 # PPO with verl:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k ppo.sh [KEY=VALUE...]
 # The critic starts from MODEL too, unless CRITIC names another.
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh" "$@"
+
+critic=${CRITIC:-$model}
+require_model "${critic%/}" critic.model.path
 
 settings+=(
     algorithm.adv_estimator=gae
     critic.strategy=fsdp2
-    critic.model.path="$(quoted "${CRITIC:-$model}")"
+    critic.model.path="$(quoted "${critic%/}")"
     critic.optim.lr=1e-5
-    critic.ppo_max_token_len_per_gpu=8192
+    +critic.ppo_infer_max_token_len_per_gpu=8192 # the trainer takes the budget for training from this key too
     trainer.max_critic_ckpt_to_keep=2
 )
 
@@ -20,4 +23,4 @@ elif rehearsing; then
     batch 4
 fi
 
-train "$@"
+train

@@ -67,11 +67,13 @@ def verl_row(where: str, problem: Any, split: str, index: int) -> dict[str, Any]
         raise DataError(
             f'{where}: the answer ends in {final[-40:]!r}. End it with "#### " and a number such as 1234.5.'
         )
+    # verl compares text, so 1,200.0 has to become 1200.
+    truth = re.sub(r"\.0+$|(\.[0-9]*[1-9])0+$", r"\1", final.replace(",", ""))
     return {
         "data_source": HUB_NAME,
         "prompt": [{"role": "user", "content": f"{question.strip()}\n{INSTRUCTION}"}],
         "ability": "math",
-        "reward_model": {"style": "rule", "ground_truth": final.replace(",", "")},
+        "reward_model": {"style": "rule", "ground_truth": truth},
         "extra_info": {"split": split, "index": index, "answer": str(answer).strip()},
     }
 
@@ -102,6 +104,12 @@ def main() -> int:
         write_splits({split: read_split(arguments.source, split) for split in SPLITS}, arguments.out)
     except (DataError, OSError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except ModuleNotFoundError as error:
+        print(
+            f"{parser.prog}: {error.name} is not installed. Run this in a trainer's image, such as cuda.",
+            file=sys.stderr,
+        )
         return BAD_INPUT
     return 0
 

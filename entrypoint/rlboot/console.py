@@ -73,7 +73,3 @@ def say(message: str) -> None:
 def flush(patience: float) -> None:
     for sink in {stdout(), stderr()}:
         sink.flush(patience)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlboot.gpus import Gpus
+from rlboot.wording import node_label
 
 MIB = 1024 * 1024
 SMALLEST_SHM = 256 * MIB  # the least /dev/shm that is of use. Docker gives 64 MiB.
@@ -32,14 +32,6 @@ class Facts:
     def ray_gpus(self) -> int:
         """A rehearsing node offers Ray one GPU, which is really its CPU."""
         return 1 if self.rehearsing else self.gpus.count
-
-
-def node_label(rank: int, name: str | None) -> str:
-    return f"node {rank} ({name})" if name else f"node {rank}"
-
-
-def listing(labels: Sequence[str], most: int = 8) -> str:
-    return ", ".join(labels[:most]) + (f" and {len(labels) - most} more" if len(labels) > most else "")
 
 
 def free_shared_memory() -> int:

@@ -2,11 +2,12 @@
 
 import time
 
-from rlboot.console import count, say
+from rlboot.console import say
 from rlboot.explain.explainer import Explainer
 from rlboot.report import Step
 from rlboot.silence import Silence
 from rlboot.trainers import Trainer
+from rlboot.wording import count
 
 _MOST_STEPS = 100_000
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlboot import interfaces, probes
-from rlboot.console import count
 from rlboot.node import Node
 from rlboot.processes import describe_exit, last_lines
 from rlboot.verdict import Outcome, VerdictError
+from rlboot.wording import count
 
 GCS_PORT = 6379
 SECONDS_TO_START = 300

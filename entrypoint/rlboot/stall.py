@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from rlboot import probes, stacks
 from rlboot.console import say
 from rlboot.explain.causes import BY_ID
-from rlboot.facts import node_label
 from rlboot.job import Job
 from rlboot.node import Node
 from rlboot.observer import Observer
 from rlboot.report import save
 from rlboot.verdict import Outcome, Verdict
+from rlboot.wording import node_label
 
 _FIRST_WARNING_SECONDS = 600
 

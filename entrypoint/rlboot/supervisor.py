@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlboot import stall
-from rlboot.console import count, say
+from rlboot.console import say
 from rlboot.facts import Facts
 from rlboot.job import Job
 from rlboot.node import Node
@@ -14,6 +14,7 @@ from rlboot.observer import Observer
 from rlboot.processes import describe_exit
 from rlboot.report import Report
 from rlboot.verdict import Outcome, Verdict
+from rlboot.wording import count
 
 # When the cluster is broken there is nothing left for the job to save.
 _SECONDS_TO_END_A_DOOMED_JOB = 0.5

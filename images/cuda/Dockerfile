@@ -74,6 +74,7 @@ RUN --mount=source=templates/build/verify_imports.py,target=/verify_imports.py \
         triton \
         flash_attn_2_cuda \
         flash_attn \
+        cutlass.cute \
         ray \
         transfer_queue \
         verl.trainer.main_ppo \

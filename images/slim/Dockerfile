@@ -21,7 +21,7 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
 FROM ${BASE}
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     --mount=from=installers,source=/installers,target=/installers \
-    /installers/online apt-install ca-certificates
+    /installers/online apt-install ca-certificates git
 
 COPY --from=python /opt/python /opt/python
 ENV PATH=/opt/rlbake/bin:/opt/python/bin:$PATH \

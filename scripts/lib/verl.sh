@@ -5,6 +5,7 @@ nodes=${RLBOOT_GPU_NODES:?is not set. Run recipes under rlboot, the entrypoint o
 gpus_per_node=${RLBOOT_GPUS_PER_NODE:?is not set. Run recipes under rlboot, the entrypoint of the image.}
 gpus=$((nodes * gpus_per_node))
 tiny=/opt/rlbake/rehearsal
+overrides=("$@")
 
 rehearsing() { [[ ${RLBOOT_REHEARSE:-} == 1 ]]; }
 learning_the_tiny_task() { rehearsing && [[ -z ${MODEL:-}${DATA:-} ]]; }
@@ -23,12 +24,32 @@ batch() {
     settings+=(actor_rollout_ref.actor.ppo_mini_batch_size="$prompts" data.train_batch_size=$((prompts * ${2:-1})))
 }
 
+# setting KEY: the value that KEY ends up with.
+setting() { printf '%s\n' "${settings[@]}" "${overrides[@]}" | sed -nE "s/^\+*$1=//p" | tail -n 1; }
+
+# require FILE KEY FIX: refuse a local FILE that is missing, unless the user has set KEY to something else.
+require() { [[ -f $1 || " ${overrides[*]}" == *[\ +]"$2"=* ]] || refuse 64 "${1%/*} has no ${1##*/}. $3"; }
+
+require_model() {
+    [[ $1 != [/.]* ]] || require "$1/config.json" "$2" "Name a Hugging Face id, or a model's folder that every node has."
+}
+
 train() {
-    [[ -f $data/train.parquet || " $* " == *data.train_files=* ]] ||
-        refuse 64 "$data has no train.parquet. Set DATA to a folder that prepare-gsm8k.py wrote, on every node."
-    [[ $model != [/.]* || -f $model/config.json || " $* " == *actor_rollout_ref.model.path=* ]] ||
-        refuse 64 "$model has no config.json. Set MODEL to a Hugging Face id, or to a model's folder on every node."
-    exec python3 -m verl.trainer.main_ppo "${settings[@]}" "$@"
+    local fix="Set DATA to a folder that prepare-gsm8k.py wrote, on every node." prompt response
+    require "$data/train.parquet" data.train_files "$fix"
+    require "$data/test.parquet" data.val_files "$fix"
+    require_model "$model" actor_rollout_ref.model.path
+
+    # Unset, the engine wants room for the model's whole context, and may not start.
+    prompt=$(setting data.max_prompt_length) response=$(setting data.max_response_length)
+    if [[ $prompt:$response =~ ^[1-9][0-9]*:[1-9][0-9]*$ ]]; then
+        settings+=(actor_rollout_ref.rollout.max_model_len=$((prompt + response)))
+    fi
+    # verl also stops when its epochs run out, and would then skip the save at the last step.
+    if [[ $(setting trainer.total_training_steps) =~ ^[0-9]+$ ]]; then
+        settings+=(trainer.total_epochs=1000000)
+    fi
+    exec python3 -m verl.trainer.main_ppo "${settings[@]}" "${overrides[@]}"
 }
 
 ((gpus > 0)) || refuse 65 "the cluster has no GPU. Give it some, or rehearse on CPUs with RLBOOT_REHEARSE=1."
@@ -38,6 +59,7 @@ if rehearsing; then
 else
     model=${MODEL:-Qwen/Qwen2.5-0.5B-Instruct} data=${DATA:-/data/gsm8k}
 fi
+model=${model%/} # verl refuses a slash at the end
 
 settings=(
     trainer.nnodes="$nodes"

@@ -1,10 +1,32 @@
 """Results go to stdout, and everything else to stderr. Text is never read as rich's markup."""
 
+import os
+from typing import IO, Any
+
 from rich.console import Console
 from rich.text import Text
 
+
+def abandon(stream: IO[str]) -> None:
+    """Send the rest of a stream nowhere. Python's last flush would otherwise fail, and change the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Remarks(Console):
+    """Losing the reader, as when Ctrl-C also ends a `| tee`, must not stop rlbake from saving a job's files."""
+
+    def on_broken_pipe(self) -> None:
+        abandon(self.file)
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:  # a terminal that has closed
+            self.on_broken_pipe()
+
+
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+err = _Remarks(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def say(message: str, style: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Where rlbake's own files are."""
+"""Where rlbake's own files are, and the user's."""
 
 import os
 from pathlib import Path
@@ -12,3 +12,8 @@ ROOT = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.paren
 def tool_cache() -> Path:
     """The folder for tools that rlbake fetched for itself."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rlbake"
+
+
+def user_path(text: str) -> Path:
+    """With `~` expanded, which a shell does not do inside `--flag=~/x`. An unknown `~name` stays as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111

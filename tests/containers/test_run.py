@@ -63,13 +63,15 @@ def test_each_node_has_its_own_disk_and_all_files_come_back(slim, tmp_path):
     assert docker_objects() == before
 
 
-def test_ctrl_c_lets_the_job_save_then_removes_everything(slim, tmp_path):
+def test_ctrl_c_lets_the_job_save_then_removes_everything_though_the_reader_has_gone(slim, tmp_path):
     job = "trap 'echo saved > /opt/ml/checkpoints/last; exit' TERM; echo running; sleep 600 & wait"
     before = docker_objects()
     command = [*RLBAKE, "run", "slim", "--nodes=2", "--offline", f"--out={tmp_path}", "--", "sh", "-c", job]
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as running:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, **pipes, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as running:
         log = tmp_path / "logs/node-0.log"
         eventually(lambda: log.exists() and "running" in log.read_text())
+        running.stdout.close()  # as when the same Ctrl-C ends a `| tee`
         running.send_signal(signal.SIGINT)
         assert running.wait(120) == 143
     assert (tmp_path / "checkpoints/last").read_text() == "saved\n"

@@ -1,7 +1,8 @@
 import pytest
 
 from rlbake.image import context, render, targets
-from rlbake.image.extras import Extras, source_files
+from rlbake.image.extras import Extras
+from rlbake.image.sources import select
 
 
 def tree(root, *names):
@@ -19,15 +20,17 @@ def staged(folder, src=None, pip=(), target="slim"):
 
 def test_credentials_stay_out_even_when_dockerignore_asks_for_them(tmp_path):
     tree(tmp_path, "train.py", ".git/config", ".env", "deep/.env.prod", "deep/.aws/credentials", ".venv/bin/python")
+    tree(tmp_path, "PROD.ENV", "runs/demo/report.json")
+    (tmp_path / "deploy").write_text("-----BEGIN OPENSSH " + "PRIVATE KEY-----\nb3Blbg\n")
     (tmp_path / ".dockerignore").write_text("!.env\n!.git/config\n")
-    assert source_files(tmp_path) == [".dockerignore", "deep", "train.py"]
+    assert select(tmp_path).paths == [".dockerignore", "deep", "train.py"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_dockerignore_is_honoured_however_it_was_saved(tmp_path, encoding):
     tree(tmp_path, "train.py", "data/big.bin", "a.log", "keep.log")
     (tmp_path / ".dockerignore").write_text("data \r\n# logs\r\n*.log\r\n!keep.log\r\n", encoding, newline="")
-    assert source_files(tmp_path) == [".dockerignore", "keep.log", "train.py"]
+    assert select(tmp_path).paths == [".dockerignore", "keep.log", "train.py"]
 
 
 def test_the_hash_follows_content_and_base_but_not_the_umask(tmp_path):
@@ -44,6 +47,7 @@ def test_a_link_is_copied_as_a_link_so_that_nothing_outside_comes_in(tmp_path):
     src = tree(tmp_path / "src", "train.py")
     (src / "keys").symlink_to(tree(tmp_path / "private", "key"))
     assert (staged(tmp_path / "context", src) / render.USER_CODE / "keys").is_symlink()
+    assert select(src).stray_links == ["keys"]
 
 
 def test_user_packages_are_held_to_the_compiled_stack(tmp_path):
@@ -51,3 +55,9 @@ def test_user_packages_are_held_to_the_compiled_stack(tmp_path):
     names = {line.split("==")[0] for line in held.splitlines()}
     assert {"torch", "vllm", "flash-attn", "nvidia-nccl-cu13"} <= names
     assert "pandas" not in names
+
+
+def test_dockerignore_minds_case_and_can_keep_a_file_in_an_ignored_folder(tmp_path):
+    tree(tmp_path, "Data/loader.py", "data/big.bin", "data/small/keep.json")
+    (tmp_path / ".dockerignore").write_text("/data/\n!data/small/keep.json\n.dockerignore")
+    assert select(tmp_path).paths == ["Data", "Data/loader.py", "data/small/keep.json"]

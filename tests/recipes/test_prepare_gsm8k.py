@@ -8,7 +8,7 @@ from support.programs import ROOT, run
 SCRIPT = ROOT / "scripts/prepare-gsm8k.py"
 read_split = runpy.run_path(str(SCRIPT))["read_split"]
 
-LINES = '{"question": "Zoë has 1,000 + 1.", "answer": "Add.\\n#### 1,001"}\n\n{" Question": "Q", "ANSWER": -2}\n'
+LINES = '{"question": "Zoë has 1,000 + 1.", "answer": "Add.\\n#### 1,001"}\n\n{" Question": "Q", "ANSWER": -2.0}\n'
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])

@@ -11,6 +11,7 @@ from support.programs import ROOT, run, write_program
 def launch(tmp_path):
     write_program(tmp_path / "bin/python3", '#!/bin/sh\nprintf "%s\\0" "$@"\n')
     (tmp_path / "train.parquet").touch()
+    (tmp_path / "test.parquet").touch()
 
     def launch(recipe, *arguments, nodes=1, gpus=1, **env):
         shape = {"RLBOOT_GPU_NODES": str(nodes), "RLBOOT_GPUS_PER_NODE": str(gpus)}
@@ -61,3 +62,24 @@ def test_a_job_that_cannot_work_never_reaches_the_trainer(launch, how, code, wor
     done = launch("grpo.sh", **how)
     assert (done.returncode, done.stdout) == (code, "")
     assert words in done.stderr
+
+
+def test_the_engines_context_follows_the_users_lengths(launch):
+    key = "actor_rollout_ref.rollout.max_model_len"
+    assert launch("grpo.sh", "++data.max_response_length=4096").settings[key] == "4608"
+    assert launch("grpo.sh", f"{key}=9000").settings[key] == "9000"
+
+
+def test_a_number_of_steps_is_not_cut_short_by_the_recipes_epochs(launch):
+    assert launch("grpo.sh").settings["trainer.total_epochs"] == "15"
+    assert int(launch("grpo.sh", "trainer.total_training_steps=200").settings["trainer.total_epochs"]) >= 200
+
+
+def test_a_models_folder_may_end_in_a_slash(launch, tmp_path):
+    (tmp_path / "config.json").touch()
+    settings = launch("ppo.sh", MODEL=f"{tmp_path}/").settings
+    assert settings["actor_rollout_ref.model.path"] == settings["critic.model.path"] == f"'{tmp_path}'"
+
+
+def test_data_files_of_the_users_own_need_no_data_folder(launch):
+    assert launch("grpo.sh", "data.train_files=a", "data.val_files=b", DATA="/nowhere").returncode == 0

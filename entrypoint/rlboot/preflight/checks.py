@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from rlboot.console import count, say
-from rlboot.facts import MIB, SMALLEST_SHM, Facts, listing
+from rlboot.console import say
+from rlboot.facts import MIB, SMALLEST_SHM, Facts
 from rlboot.image import Image
 from rlboot.verdict import Outcome, VerdictError
+from rlboot.wording import count, listing
 
 
 @dataclass(frozen=True)

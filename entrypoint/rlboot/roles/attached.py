@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rlboot import command, probes
-from rlboot.console import count, say
+from rlboot.console import say
 from rlboot.node import Node
 from rlboot.roles.base import Role, announce
 from rlboot.supervisor import Supervisor
 from rlboot.verdict import Outcome, UsageError, Verdict, VerdictError
+from rlboot.wording import count
 
 _SECONDS_BETWEEN_TRIES = 1
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from rlboot import command, interfaces, ray_node, stacks
-from rlboot.console import count, say
-from rlboot.facts import Facts, listing, node_label
+from rlboot.console import say
+from rlboot.facts import Facts
 from rlboot.link.hub import Hub, Peer
 from rlboot.node import Node
 from rlboot.preflight import checks, devices
@@ -18,6 +18,7 @@ from rlboot.roles import topics
 from rlboot.roles.base import Role, announce, lost
 from rlboot.supervisor import Supervisor
 from rlboot.verdict import Outcome, Verdict, VerdictError
+from rlboot.wording import count, listing, node_label
 
 # A head that fails before its workers have come stays this long to tell them, so that they need not time out.
 _SECONDS_FOR_LATECOMERS = 30

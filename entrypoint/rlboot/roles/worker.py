@@ -4,7 +4,7 @@ import asyncio
 
 from rlboot import ray_node, stacks
 from rlboot.console import say
-from rlboot.facts import Facts, node_label
+from rlboot.facts import Facts
 from rlboot.interfaces import endpoint
 from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
 from rlboot.link.dialer import Dialer
@@ -13,6 +13,7 @@ from rlboot.node import Node
 from rlboot.roles import topics
 from rlboot.roles.base import Role, announce, lost
 from rlboot.verdict import Outcome, Verdict, VerdictError
+from rlboot.wording import node_label
 
 # Long enough for the head to answer across one broken connection.
 _SECONDS_FOR_THE_HEADS_WORD = SECONDS_TO_REDIAL + 2

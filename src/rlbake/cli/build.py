@@ -1,5 +1,4 @@
 import time
-from pathlib import Path
 
 import click
 from rich.filesize import decimal
@@ -12,15 +11,15 @@ from rlbake.image.extras import Extras
 @click.command("build")
 @click.argument("name", metavar="[TARGET]", default="cuda")
 @click.option("-t", "--tag", "tags", multiple=True, metavar="NAME", help="Use this name, not rlbake-TARGET:latest.")
-@click.option("--src", type=Path, metavar="DIR", help="Copy this folder to /opt/ml/code.")
+@click.option("--src", metavar="DIR", help="Copy this folder to /opt/ml/code.")
 @click.option("--pip", multiple=True, metavar="REQ", help="Install this package too. Repeat it for more.")
 @click.option("--dry-run", is_flag=True, help="Print the Dockerfile, and build nothing.")
-@click.option("--no-cache", is_flag=True, help="Run every step again, as for Debian's security updates.")
+@click.option("--no-cache", is_flag=True, help="Run every step again.")
 @click.option("--verbose", is_flag=True, help="Show all of each step's output.")
 def command(
     name: str,
     tags: tuple[str, ...],
-    src: Path | None,
+    src: str | None,
     pip: tuple[str, ...],
     dry_run: bool,
     no_cache: bool,

@@ -8,6 +8,7 @@ from rlbake.cluster import options, run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
 from rlbake.console import err
 from rlbake.image import reference
+from rlbake.paths import user_path
 
 _MOST_NODES = 64
 
@@ -16,7 +17,7 @@ _MOST_NODES = 64
 @click.argument("image")
 @click.argument("job", metavar="[-- CMD...]", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, _MOST_NODES), default=1, metavar="N", help="How many containers.")
-@click.option("--out", type=Path, metavar="DIR", help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
+@click.option("--out", metavar="DIR", help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
 @click.option(
     "--platform",
     type=click.Choice(list(PLATFORMS), case_sensitive=False),
@@ -31,7 +32,7 @@ def command(
     image: str,
     job: tuple[str, ...],
     nodes: int,
-    out: Path | None,
+    out: str | None,
     platform: str,
     rehearse: bool,
     offline: bool,
@@ -47,11 +48,11 @@ def command(
       rlbake run cuda --nodes 2 --rehearse -- grpo.sh trainer.total_training_steps=3
     """
     variables, volumes = options.environment(env), [options.volume(text) for text in volume]
-    out = out.expanduser() if out else Path("runs", f"{datetime.now().astimezone():%Y%m%d-%H%M%S}")
+    folder = user_path(out) if out else Path("runs", f"{datetime.now().astimezone():%Y%m%d-%H%M%S}")
     client = daemon.connect(connections=nodes + 4)
     request = Request(
-        reference.runnable(client, image), job, out, nodes, platform, rehearse, offline, variables, volumes
+        reference.runnable(client, image), job, folder, nodes, platform, rehearse, offline, variables, volumes
     )
     exit_code = run.run(client, request)
-    err.print(summary.summarise(out, exit_code))
+    err.print(summary.summarise(folder, exit_code))
     return exit_code

@@ -8,11 +8,11 @@ import docker
 from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.models.networks import Network
-from docker.types import DeviceRequest, Mount, Ulimit
+from docker.types import DeviceRequest, Mount
 
 from rlbake import daemon
 from rlbake.cluster import files
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, NodePlan, Request
+from rlbake.cluster.plan import MODEL, OUTPUT, NodePlan, Request
 from rlbake.process import call
 
 LABEL = "rlbake.run"
@@ -63,7 +63,7 @@ class Containers:
 
     def _container(self, node: NodePlan, shared_memory: int) -> Container:
         request = self._request
-        own_disk = [folder for folder in (OUTPUT.parent, MODEL, CHECKPOINTS) if request.is_on_node_disk(folder)]
+        own_disk = [folder for folder in (OUTPUT.parent, MODEL, request.checkpoints) if request.is_on_node_disk(folder)]
         return self._client.containers.create(
             request.image,
             list(request.command),
@@ -79,5 +79,4 @@ class Containers:
             ],
             shm_size=shared_memory,
             device_requests=[DeviceRequest(device_ids=list(node.gpus), capabilities=[["gpu"]])] if node.gpus else [],
-            ulimits=[Ulimit(name="memlock", soft=-1, hard=-1)] if node.gpus else [],
         )

@@ -3,14 +3,13 @@
 import os
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 import click
 from docker.models.containers import Container
 
-from rlbake.console import say
+from rlbake.console import abandon, say
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "green")
 _LONGEST_LINE = 1024 * 1024
@@ -50,6 +49,9 @@ class Follower(threading.Thread):
             say(f"Stopped writing {self._log.name}: {error.strerror}.", "red")
             self._log = Path(os.devnull).open("wb", buffering=0)  # noqa: SIM115
         label = (click.style(self._label, fg=self._colour) if stream.isatty() else self._label).encode()
-        with _terminal, suppress(OSError):  # `| head` has gone, but the job and its log go on
-            stream.buffer.write(b"".join(label + line + b"\n" for line in data.splitlines()))
-            stream.buffer.flush()
+        with _terminal:
+            try:
+                stream.buffer.write(b"".join(label + line + b"\n" for line in data.splitlines()))
+                stream.buffer.flush()
+            except OSError:  # `| head` has gone, but the job and its log go on
+                abandon(stream)

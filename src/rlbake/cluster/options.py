@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from rlbake.errors import BadInputError
+from rlbake.paths import user_path
 
 _SET_BY_FLAGS = {
     "RLBOOT_NODES": "--nodes",
@@ -45,7 +46,7 @@ def volume(text: str) -> Volume:
     source, _, destination = paths.rpartition(":")
     if not source or not destination.strip().startswith("/"):
         raise BadInputError(f"-v {text} is not SRC:DST.", "DST is an absolute path, as in -v ./data:/data:ro.")
-    path = Path(source).expanduser().resolve()
+    path = user_path(source).resolve()
     if not path.exists():
         raise BadInputError(f"-v {text}: {path} does not exist.", "Create it, or correct the path.")
     return Volume(path, PurePosixPath(destination.strip()), read_only=mode.strip().lower() == "ro")

@@ -11,6 +11,8 @@ from rlboot.platforms.sagemaker import RESOURCE_CONFIG
 OUTPUT = PurePosixPath("/opt/ml/output/data")
 MODEL = PurePosixPath("/opt/ml/model")
 CHECKPOINTS = PurePosixPath("/opt/ml/checkpoints")
+WORKING_FOLDER = PurePosixPath("/opt/ml/code")
+VERLS_OWN_CHECKPOINTS = WORKING_FOLDER / "checkpoints"  # where it saves when it is not told
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Request:
     offline: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     volumes: Sequence[Volume] = ()
+
+    @property
+    def checkpoints(self) -> PurePosixPath:
+        """Where the recipes save."""
+        return WORKING_FOLDER / (self.env.get("CHECKPOINTS") or CHECKPOINTS)
 
     def is_on_node_disk(self, folder: PurePosixPath) -> bool:
         """False for a folder that one of the user's own mounts already keeps."""

@@ -15,7 +15,7 @@ from docker.errors import DockerException
 from rlbake.cluster import files
 from rlbake.cluster.containers import LABEL, Containers, host_gpus
 from rlbake.cluster.logs import Follower
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, Request, plan
+from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, VERLS_OWN_CHECKPOINTS, Request, plan
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlboot.verdict import Outcome
@@ -40,21 +40,22 @@ def run(client: docker.DockerClient, request: Request) -> int:
             ]
             for container in containers.nodes:
                 container.start()
-            exit_code = _wait(containers, followers, interruptions)
         except BaseException:
             containers.remove()
             raise
-        _collect(containers, request)
-        containers.remove()
-    return exit_code
+        try:
+            return _wait(containers, followers, interruptions)
+        finally:
+            _collect(containers, request)
+            containers.remove()
 
 
 def _prepare(out: Path) -> None:
     try:
-        if (report := out / "report.json").exists():
-            earlier = out / "earlier" / f"{datetime.fromtimestamp(report.stat().st_mtime, UTC):%Y%m%d-%H%M%S}"
-            earlier.mkdir(parents=True, exist_ok=True)
-            for path in filter(Path.exists, (out / "logs", report)):
+        if leftovers := [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()]:
+            earlier = out / "earlier" / f"{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"
+            earlier.mkdir(parents=True)
+            for path in leftovers:
                 path.replace(earlier / path.name)
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)
@@ -67,9 +68,9 @@ def _prepare(out: Path) -> None:
 def _restore_checkpoints(containers: Containers, request: Request) -> None:
     """As a platform does when it restarts a job: every node gets them all."""
     saved = request.out / "checkpoints"
-    if any(saved.iterdir()) and request.is_on_node_disk(CHECKPOINTS):
+    if any(saved.iterdir()) and request.is_on_node_disk(request.checkpoints):
         say(f"Copying {saved} to every node, so that the job can resume")
-        files.put_folder(containers.nodes, saved, CHECKPOINTS)
+        files.put_folder(containers.nodes, saved, request.checkpoints)
 
 
 @contextmanager
@@ -113,7 +114,8 @@ def _first_failure(exit_codes: dict[int, int]) -> int:
 
 def _collect(containers: Containers, request: Request) -> None:
     out = request.out
-    wanted = {OUTPUT: out, MODEL: out / "model", CHECKPOINTS: out / "checkpoints"}
+    wanted = {OUTPUT: out, MODEL: out / "model"}
+    wanted |= dict.fromkeys((request.checkpoints, CHECKPOINTS, VERLS_OWN_CHECKPOINTS), out / "checkpoints")
     try:
         for container in reversed(containers.nodes):  # the head last, so that its files win a tie
             for source, folder in wanted.items():

@@ -34,8 +34,8 @@ def solve_for_image(specs: Sequence[str], keep: Sequence[str] = ()) -> list[Repo
 
 def newest(spec: str, subdir: str) -> RepoDataRecord:
     """The newest build that matches, whatever it depends on."""
-    query = rattler.Gateway().query([_channel()], [rattler.Subdir(subdir)], [spec], recursive=False)
     try:
+        query = rattler.Gateway().query([_channel()], [rattler.Subdir(subdir)], [spec], recursive=False)
         found = [record for records in asyncio.run(query) for record in records]
     except Exception as error:
         raise RlbakeError(f"Could not look up {spec} in conda-forge.", _FIX, details=str(error)) from error

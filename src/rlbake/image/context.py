@@ -4,11 +4,15 @@ import hashlib
 import shutil
 from pathlib import Path
 
+from rich.filesize import decimal
+
+from rlbake.console import say
 from rlbake.errors import BadInputError
-from rlbake.image import locks, render
-from rlbake.image.extras import Extras, source_files
+from rlbake.image import locks, render, sources
+from rlbake.image.extras import Extras
 from rlbake.image.targets import Target
 from rlbake.paths import ROOT
+from rlboot.wording import count, listing
 
 _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
 
@@ -22,9 +26,7 @@ def stage(target: Target, extras: Extras, context: Path) -> None:
         (context / render.CONSTRAINTS).parent.mkdir()
         (context / render.CONSTRAINTS).write_text("".join(f"{p.requirement}\n" for p in locks.compiled_stack(target)))
     if extras.src:
-        (context / render.USER_CODE).mkdir(parents=True)
-        for name in source_files(extras.src):
-            _copy(extras.src / name, context / render.USER_CODE / name)
+        _stage_user_code(extras.src, context / render.USER_CODE)
     for path in context.rglob("*"):
         if path.is_dir() and not path.is_symlink():
             path.chmod(0o755)
@@ -41,6 +43,22 @@ def digest(context: Path, base_id: str) -> str:
             with path.open("rb") as file:
                 inputs.update(b"%o" % path.stat().st_mode + hashlib.file_digest(file, "sha256").digest())
     return inputs.hexdigest()[:12]
+
+
+def _stage_user_code(src: Path, destination: Path) -> None:
+    selection = sources.select(src)
+    files = [src / name for name in selection.paths if (src / name).is_file()]
+    size = decimal(sum(file.lstat().st_size for file in files))
+    say(f"Copying {count(len(files), 'file')} ({size}) from {src}. A .dockerignore there leaves files out.")
+    if selection.private:
+        say(f"Left out as private: {listing(selection.private)}")
+    if selection.stray_links:
+        say(
+            f"These link to places outside {src}, which the image will lack: {listing(selection.stray_links)}", "yellow"
+        )
+    destination.mkdir(parents=True)
+    for name in selection.paths:
+        _copy(src / name, destination / name)
 
 
 def _copy(source: Path, destination: Path) -> None:

@@ -50,7 +50,11 @@ def read(target: Target, lock: str) -> list[Pin]:
     if not exists(target, lock):
         raise BadInputError(f"{target.lock_path(lock)} is missing.", f"Run `rlbake lock {target.name}`.")
     lines = (ROOT / target.lock_path(lock)).read_text("utf-8-sig").splitlines()
-    return [Pin.parse(line) for line in lines if line.strip() and not line.startswith("#")]
+    try:
+        return [Pin.parse(line) for line in lines if line.strip() and not line.startswith("#")]
+    except (ValueError, IndexError) as error:
+        fix = f"Restore it from git, or run `rlbake lock {target.name} --upgrade`."
+        raise BadInputError(f"{target.lock_path(lock)} has a line that is not a pin.", fix) from error
 
 
 def write(target: Target, lock: str, pins: Iterable[Pin]) -> None:
@@ -60,7 +64,7 @@ def write(target: Target, lock: str, pins: Iterable[Pin]) -> None:
 
 def headline_versions(target: Target) -> dict[str, str]:
     versions = {pin.name: pin.version for lock in names(target) for pin in read(target, lock)}
-    return {name: versions[name] for name in ("python", *target.headline)}
+    return {name: versions.get(name, "not locked") for name in ("python", *target.headline)}
 
 
 def compiled_stack(target: Target) -> list[Pin]:

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from rlbake.errors import BadInputError
 from rlbake.image import apt
+from rlbake.paths import user_path
 
 _PASSED_ON = re.compile(
     r"(?i:(http|https|all|no)_proxy)|CONDA_CHANNEL_ALIAS|RLBAKE_APT_MIRROR"
@@ -83,7 +84,7 @@ def _ca_bundle(env: Mapping[str, str]) -> Path | None:
     if name is None:
         default = ssl.get_default_verify_paths().cafile
         return Path(default) if default else None
-    path = Path(env[name]).expanduser()
+    path = user_path(env[name])
     if not path.is_file():
         raise BadInputError(f"{name} names {path}, which is not a file.", "Point it at a PEM bundle, or unset it.")
     return path

@@ -44,7 +44,8 @@ def resolve(target: Target, *, upgrade: bool) -> dict[str, list[Pin]]:
 
 
 def layer_of(package: str, target: Target) -> str:
-    layers = target.python.layers.items()
+    """The last layer with a pattern that matches."""
+    layers = reversed(target.python.layers.items())
     return next((layer for layer, globs in layers if any(fnmatch(package, glob) for glob in globs)), LAST_LAYER)
 
 

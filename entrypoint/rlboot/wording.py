@@ -1,0 +1,15 @@
+"""Small pieces of English for messages."""
+
+from collections.abc import Sequence
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def node_label(rank: int, name: str | None) -> str:
+    return f"node {rank} ({name})" if name else f"node {rank}"

@@ -1,0 +1,84 @@
+"""Which files of a `--src` folder go into an image."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from docker.utils.fnmatch import fnmatchcase  # the SDK's own matcher ignores case, as Docker does not
+
+from rlbake.errors import BadInputError
+
+# Never copied, whatever .dockerignore says.
+_PRIVATE_NAME = re.compile(
+    r"\.(git|git-credentials|aws|ssh|docker|kube|huggingface|pypirc|envrc)|[._]netrc|\.env\..*|.*\.env", re.IGNORECASE
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[A-Za-z0-9+/]")
+_LARGEST_KEY_FILE = 32 * 1024
+# Left out unless .dockerignore asks for them.
+_CLUTTER = ["runs", "**/__pycache__", "**/.venv", "**/venv", "**/.nox", "**/.tox", "**/.cache", "**/.*_cache"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    paths: list[str] = field(default_factory=list)  # folders too
+    private: list[str] = field(default_factory=list)
+    stray_links: list[str] = field(default_factory=list)  # they lead out of the folder, so they will dangle
+
+
+def select(src: Path) -> Selection:
+    ignore_file, selection = src / ".dockerignore", Selection()
+    try:
+        own = _read_text(ignore_file).splitlines() if ignore_file.is_file() else []
+        rules = [_rule(line) for line in map(str.strip, [*_CLUTTER, *own]) if line and not line.startswith("#")]
+        _walk(src.resolve(), PurePosixPath(), rules, selection)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot read {error.filename}: {error.strerror}.", f"Make it readable, or list it in {ignore_file}."
+        ) from error
+    except re.error as error:
+        raise BadInputError(f"{ignore_file} has a bad pattern: {error.msg}.", "Correct that line.") from error
+    return selection
+
+
+def _walk(root: Path, folder: PurePosixPath, rules: list[tuple[bool, str]], selection: Selection) -> None:
+    for path in sorted((root / folder).iterdir()):
+        name = folder / path.name
+        is_folder = path.is_dir() and not path.is_symlink()
+        if _is_ignored(name, rules):
+            has_exceptions = any(keeps and glob.startswith((f"{name}/", "*")) for keeps, glob in rules)
+            if is_folder and has_exceptions and not _is_private(path):
+                _walk(root, name, rules, selection)
+        elif _is_private(path):
+            selection.private.append(str(name))
+        else:
+            selection.paths.append(str(name))
+            if is_folder:
+                _walk(root, name, rules, selection)
+            elif path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                selection.stray_links.append(str(name))
+
+
+def _rule(line: str) -> tuple[bool, str]:
+    """Whether the line keeps what it matches, and its pattern."""
+    return line.startswith("!"), posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
+
+
+def _is_ignored(name: PurePosixPath, rules: list[tuple[bool, str]]) -> bool:
+    """The last rule that matches the path, or a folder above it, decides."""
+    places = [str(place) for place in (name, *name.parents[:-1])]
+    return next((not keeps for keeps, glob in reversed(rules) if any(fnmatchcase(p, glob) for p in places)), False)
+
+
+def _is_private(path: Path) -> bool:
+    if _PRIVATE_NAME.fullmatch(path.name):
+        return True
+    may_be_a_key = path.is_file() and path.suffix != ".py" and path.stat().st_size <= _LARGEST_KEY_FILE
+    return may_be_a_key and bool(_PRIVATE_KEY.search(path.read_bytes()))
+
+
+def _read_text(path: Path) -> str:
+    content = path.read_bytes()
+    # PowerShell's `>` writes UTF-16.
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
