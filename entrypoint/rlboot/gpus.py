@@ -31,7 +31,9 @@ async def find(processes: Processes, env: Mapping[str, str]) -> Gpus:
 def from_nvidia_smi(listing: str, visible_devices: str | None) -> Gpus:
     rows = [[cell.strip() for cell in line.split(",", 3)] for line in listing.splitlines() if line.count(",") >= 3]
     chosen = [rows[index] for index in _visible([row[0] for row in rows], visible_devices)]
-    capabilities = {row[2].replace(".", "") for row in chosen}
+    # Among unlike GPUs, CUDA's numbers are not nvidia-smi's, so which were chosen is not sure.
+    is_sure = visible_devices is None or len({row[2] for row in rows}) == 1
+    capabilities = {row[2].replace(".", "") for row in chosen if is_sure}
     return Gpus(
         count=len(chosen),
         models=tuple(sorted({row[3] for row in chosen})),

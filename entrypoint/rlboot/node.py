@@ -39,6 +39,7 @@ class Node:
             shared_memory=facts.free_shared_memory(),
         )
         self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        self.job_stopped_ray = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
 
     @cached_property

@@ -129,6 +129,12 @@ def last_lines(output: str) -> str:
     return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
 
 
+def command_line(process: Process) -> list[str]:
+    with suppress(OSError):
+        return Path("/proc", str(process.pid), "cmdline").read_text(errors="replace").rstrip("\0").split("\0")
+    return [process.name]
+
+
 def _living() -> list[Process]:
     found = []
     for folder in Path("/proc").glob("[0-9]*"):

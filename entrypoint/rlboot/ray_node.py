@@ -4,11 +4,12 @@ import asyncio
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from rlboot import interfaces, probes
 from rlboot.node import Node
-from rlboot.processes import describe_exit, last_lines
+from rlboot.processes import command_line, describe_exit, last_lines
 from rlboot.verdict import Outcome, VerdictError
 from rlboot.wording import count
 
@@ -83,6 +84,14 @@ async def _start(node: Node, options: list[str], daemons: tuple[str, ...]) -> No
 
 async def _mourn(node: Node, daemon: str, exit_code: "asyncio.Future[int]") -> None:
     death = describe_exit(await exit_code)
+    # Launch scripts often end with `ray stop`, and such a job has not failed.
+    if any(
+        ("ray", "stop") in pairwise(Path(word).name for word in command_line(p)[:4])
+        for p in node.processes.descendants()
+    ):
+        node.job_stopped_ray.set()
+    if node.job_stopped_ray.is_set():
+        return
     log = temp_folder(node.env) / "session_latest" / "logs" / f"{daemon}.out"
     raise VerdictError(
         Outcome.LOST.because(

@@ -3,22 +3,26 @@
 import asyncio
 import atexit
 import os
+import re
 import shutil
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from rlboot import stack_hook
+from rlboot.deadline import within
+from rlboot.link.wire import LARGEST_MESSAGE
 from rlboot.node import Node
-from rlboot.processes import Process
+from rlboot.processes import Process, command_line
 
 SECONDS_ALLOWED = 8
 _SECONDS_FOR_PY_SPY = 4
 _SECONDS_FOR_THE_HOOK = 0.5
 _AT_ONCE = 8
-_LONGEST_STACK, _LONGEST_DUMP = 24_000, 150_000  # characters; even escaped, a dump then fits one message
-_RAYS_OWN = ("raylet", "gcs_server", "ray::IDLE", "ray::Dashboard", "ray::RuntimeEnv", "ray-dashboard")
+_LONGEST_DUMP = LARGEST_MESSAGE * 2 // 5
+_RAYS_OWN = re.compile(r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/")
 
 
 def prepare(node: Node) -> None:
@@ -31,21 +35,36 @@ def prepare(node: Node) -> None:
 
 async def dump(node: Node) -> str:
     titles = {process: _title(process) for process in node.processes.descendants()}
-    wanted = [process for process, title in titles.items() if not title.startswith(_RAYS_OWN) and "/ray/" not in title]
-    stacks = {process: _kernel_view(process) for process in wanted}
+    titles = {process: title for process, title in titles.items() if not _RAYS_OWN.search(title)}
+    stacks = {process: _kernel_view(process) for process in titles}
     slots, hook_file = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
 
     async def look_at(process: Process) -> None:
         async with slots:
             stack = await _from_py_spy(node, process)
-        async with hook_file:
-            stacks[process] = stack or await _from_hook(node, process) or stacks[process]
+        if not stack:
+            async with hook_file:
+                stack = await _from_hook(node, process)
+        stacks[process] = stack or stacks[process]
 
-    with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*map(look_at, wanted)), SECONDS_ALLOWED)
-    room = min(_LONGEST_STACK, _LONGEST_DUMP // max(1, len(stacks)))
-    sections = [f"=== {titles[process]} (pid {process.pid})\n{stack[:room]}\n" for process, stack in stacks.items()]
-    return "\n".join([f"Processes on {node.facts.label}\n", *sections])[: _LONGEST_DUMP + 10_000]
+    async def look_at_all() -> None:
+        # If time runs out, let it be on one of many alike.
+        alike = Counter(titles.values())
+        await asyncio.gather(*map(look_at, sorted(titles, key=lambda process: alike[titles[process]])))
+
+    with suppress(TimeoutError):
+        await within(SECONDS_ALLOWED, look_at_all())
+    sections = [f"=== {titles[process]} (pid {process.pid})\n{stack}\n" for process, stack in stacks.items()]
+    return "\n".join([f"Processes on {node.facts.label}\n", *_fitted(sections)])
+
+
+def _fitted(sections: list[str]) -> list[str]:
+    """Cut only the longest, and only as far as needed for the dump to fit one message."""
+    sections = [re.sub(r"[^\n -~]", "?", section) for section in sections]  # nothing that JSON would spell out long
+    limit = _LONGEST_DUMP
+    while sum(min(len(section), limit) for section in sections) > _LONGEST_DUMP:
+        limit = limit * 9 // 10
+    return [section[:limit] for section in sections]
 
 
 async def _from_py_spy(node: Node, process: Process) -> str:
@@ -81,7 +100,5 @@ def _kernel_view(process: Process) -> str:
 
 def _title(process: Process) -> str:
     """The program and its script, without arguments, which may hold a secret. Ray's actors name themselves here."""
-    with suppress(OSError):
-        program, *arguments = Path("/proc", str(process.pid), "cmdline").read_text(errors="replace").split("\0")
-        return " ".join([program, *(word for word in arguments[:2] if word.endswith((".py", ".sh")))])[:200]
-    return process.name
+    program, *arguments = command_line(process)
+    return " ".join([program, *(word for word in arguments[:2] if word.endswith((".py", ".sh")))])[:200]

@@ -68,7 +68,7 @@ FOUND = [
     ("JOB_COMPLETION_INDEX=1 | RLBOOT_NODES=2 | RLBOOT_HEAD=j-0.j", "indexed-job", 2, 1, "j-0.j"),
     ("JOB_COMPLETION_INDEX=0 | RLBOOT_NODES=1", "indexed-job", 1, 0, None),
     ("NNODES=2 | NODE_RANK=1 | MASTER_ADDR=m | WORLD_SIZE=16 | RANK=8", "torch", 2, 1, "m"),
-    ("WORLD_SIZE=3 | RANK=2 | MASTER_ADDR=m | LOCAL_RANK=0", "torch", 3, 2, "m"),
+    ("WORLD_SIZE=3 | RANK=2 | MASTER_ADDR=m | LOCAL_RANK=-1", "torch", 3, 2, "m"),
 ]
 
 REFUSED = [
@@ -116,6 +116,13 @@ REFUSED = [
     ("NODE_RANK=0 | WORLD_SIZE=2 | MASTER_ADDR=m", "NNODES"),
     ("NNODES=2 | RANK=0 | MASTER_ADDR=m", "NODE_RANK"),
     ("NNODES=1 | LOCAL_RANK=1", "LOCAL_RANK"),
+    ("NNODES=localhost", "NNODES"),
+    ("SLURM_STEP_NODELIST=n1 n2", "SLURM_STEP_NODELIST"),
+    ('SM_HOSTS=["a",null] | SM_CURRENT_HOST=a', "SM_HOSTS"),
+    ("SM_RESOURCE_CONFIG={}", "current_host hosts"),
+    (vertex("worker", 0, chief=[":1"], worker=["w:1"]), "CLUSTER_SPEC"),
+    ("AZUREML_RUN_ID=r | RANK=1", "NODE_RANK"),
+    ("AZUREML_NODE_COUNT=2 | WORLD_SIZE=16 | LOCAL_RANK=3", "AZUREML_NODE_COUNT WORLD_SIZE LOCAL_RANK"),
 ]
 
 

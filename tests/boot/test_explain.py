@@ -16,6 +16,7 @@ SHARD = "FileNotFoundError: [Errno 2] No such file or directory: '/c/actor/model
 NO_GCS = "rpc_client.h:153: Failed to connect to GCS at address 192.0.2.1:6379 within 5 seconds."
 CRASH = "Error executing job with overrides: ['a=1']"
 FINISH = "'Final validation metrics: None'"
+STEP = "step:1 - critic/score/mean:0.5"
 
 LINES = {
     "gpu-hardware": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
@@ -65,6 +66,13 @@ HARMLESS = [
     '    raise NotImplementedError(f"Reward function is not implemented for data_source=")',
     f"[prompt] Why does it say\n{OOM}\n[response] Because of\n{LINES['missing-module']}\n[ground_truth] 4",
     '"OOMKilled": false,',
+    f"config: {{'n': 1, 'note': '{OOM}'}}",
+    f'  "system_prompt": "Explain \\"this\\": {OOM}",',
+    f"  system_prompt: {OOM}",
+    f"[response] {OOM}",
+    f"{NO_GCS}\nrlboot: Ray is up on 192.0.2.2.",
+    f"(autoscaler +5s) Error: No available node types can fulfill resource request\n{STEP}",
+    f"Traceback (most recent call last):\n{LINES['missing-module']}\n{STEP}",
     f"{NO_GCS}\nConnected to Ray cluster.",
     f"{OOM}\n{FINISH}",
 ]
@@ -108,7 +116,7 @@ def test_a_root_cause_beats_its_symptoms_wherever_it_stands(root):
 
 
 @pytest.mark.parametrize("text", HARMLESS, ids=range(len(HARMLESS)))
-@pytest.mark.parametrize("prefix", ["", ACTOR, "node-0 | "], ids=["bare", "ray", "rlbake"])
+@pytest.mark.parametrize("prefix", ["", ACTOR, "node-0 | ", "Jan  1 10:00:00 host job[1]: "], ids=range(4))
 def test_what_is_harmless_or_only_quoted_is_no_cause(text, prefix):
     assert cause(text, prefix=prefix) is None
 
@@ -119,6 +127,36 @@ def test_an_unknown_error_stays_unknown_though_the_head_then_goes():
 
 def test_one_actors_sample_does_not_hide_anothers_error():
     assert cause("(Reward pid=1) [response] thinking", f"{ACTOR}{OOM}", "(Reward pid=1) [score] 0") == "gpu-oom"
+
+
+def test_a_sample_that_never_closes_hides_nothing_but_its_own_line():
+    assert cause(f"[response] {LINES['disk-full']}", "Traceback (most recent call last):", OOM) == "gpu-oom"
+
+
+def test_an_error_in_a_json_log_is_no_quotation():
+    assert cause(json.dumps({"log": OOM, "stream": "stderr"})) == "gpu-oom"
+
+
+def test_what_a_job_trained_past_does_not_outrank_what_ended_it():
+    assert cause(LINES["port-in-use"], STEP, LINES["collective-timeout"], CRASH) == "collective-timeout"
+    assert cause(OOM, STEP, LINES["collective-timeout"], CRASH) == "gpu-oom"
+
+
+def test_a_bare_assertion_is_known_by_its_source():
+    source = "    assert self.config.actor.ppo_micro_batch_size_per_gpu is not None"
+    assert cause(source, "AssertionError") == "batch-arithmetic"
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict", "expected"),
+    [
+        ("", "failed (exit 1, gpu-oom)", "gpu-oom"),
+        (LINES["unschedulable"], "stopped (exit 143, stopped)", "unschedulable"),
+        (LINES["host-oom"], "lost (exit 70, node-lost)", "host-oom"),
+    ],
+)
+def test_a_verdict_stands_in_for_a_root_cause_but_never_hides_one(line, verdict, expected):
+    assert cause(line, f"rlboot: {verdict}: It ended.") == expected
 
 
 def test_a_finish_does_not_excuse_a_crash_or_what_comes_later():

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from rlboot.deadline import within
 from rlboot.interfaces import free_port
 from rlboot.link import channel, handshake
 from rlboot.link.channel import Topic
@@ -94,6 +95,15 @@ async def test_workers_may_start_first_and_latecomers_hear_what_they_missed():
     assert await (await job.join(2)).hear(NEWS) == "before you came"
     assert job.hub.complete.is_set()
     job.hub.close()
+
+
+@in_a_loop
+async def test_a_worker_that_is_refused_again_and_again_still_keeps_its_deadline():
+    job, tasks_before = Job(), asyncio.all_tasks()
+    attempts = [within(0.05 + rank / 1000, job.join(1)) for rank in range(200)]
+    assert {type(error) for error in await asyncio.gather(*attempts, return_exceptions=True)} == {TimeoutError}
+    await asyncio.sleep(0.1)
+    assert asyncio.all_tasks() == tasks_before
 
 
 @in_a_loop

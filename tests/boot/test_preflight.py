@@ -67,6 +67,7 @@ def test_an_l40s_runs_the_kernels_of_an_earlier_minor_version(monkeypatch):
     ("name", "how"),
     [
         ("gpu", {"worker": {"gpus": Gpus()}, "head": {"gpus": Gpus()}, "trains": False}),
+        ("shm", {"worker": {"shared_memory": 64 * MIB}, "trains": False}),
         ("gpu-count", {"worker": {"gpus": Gpus()}}),
         ("driver", {"worker": {"gpus": gpus(driver="550.1")}, "env": {"LD_LIBRARY_PATH": "/usr/local/cuda/compat"}}),
         ("architecture", {"worker": {"gpus": gpus(architecture="sm_130")}}),

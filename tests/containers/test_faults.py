@@ -95,7 +95,8 @@ def test_a_reset_a_stranger_and_a_passed_signal_disturb_nothing(cluster, ends):
     cluster.start_other("relay", "--network-alias=relay", "--entrypoint=python", cluster.image, "-c", RESETTING_RELAY)
     cluster.start(0, *job, env=token)
     cluster.start(1, *job, env=token)
-    cluster.start(2, *job, env={**token, "RLBOOT_NODES": "3", "RLBOOT_RANK": "2", "RLBOOT_HEAD": "relay"})
+    by_relay = {"RLBOOT_NODES": "3", "RLBOOT_RANK": "2", "RLBOOT_HEAD": "relay", "RLBOOT_OUTPUT": "/opt/ml/output/data"}
+    cluster.start(2, *job, env=token | by_relay)
     cluster.await_log(0, "running\n")
     relayed = cluster.log("relay").count("relaying")
     docker("kill", "--signal=USR1", cluster.name("relay"), cluster.name(0))
@@ -158,6 +159,13 @@ def test_rays_own_death_is_a_lost_node(cluster, ends, rank, daemon):
     since = time.time()
     kill_inside(cluster, rank, daemon)
     ends(70, since=since, saying=f"{daemon} was killed by SIGKILL on node {rank}")
+
+
+@long
+def test_a_job_that_stops_ray_itself_has_lost_nothing(cluster, ends):
+    cluster.start_all("sh", "-c", "ray stop --force; sleep 3")
+    ends(0)
+    assert "the job ran `ray stop`" in cluster.log(0)
 
 
 def test_a_node_that_is_cut_off_is_lost_and_knows_it(cluster, ends):

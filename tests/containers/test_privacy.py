@@ -33,14 +33,20 @@ def unhex(text):
 
 def contacts(trace):
     """The addresses dialled or sent to, and the names looked up."""
-    addresses, names = set(), set()
+    addresses, names, peers = set(), set(), {}
     for call in trace.splitlines():
-        # To connect a UDP socket sends nothing: Ray does it to learn its own address.
-        if re.search(r" connect\(\d+<TCP| send\w+\(\d+<UDP", call):
-            literal = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', call)
-            addresses |= {(unhex(text).decode() if "\\x" in text else text) for text in literal}
-            addresses |= set(re.findall(r"<UDP\w*:\[\S+?->\[?([^\]>]+)\]?:\d+\]>", call))
-        if re.search(r" send\w+\(\d+<\w+:\[\S+->\S+:53\]>", call):
+        if not (found := re.search(r" (connect|send\w+)\(\d+<(TCP|UDP)\w*:\[(\S*?)\]>", call)):
+            continue
+        verb, protocol, socket = found.groups()
+        literals = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', call)
+        named = {unhex(text).decode() if "\\x" in text else text for text in literals}
+        if protocol == "TCP":
+            addresses |= named
+        elif verb == "connect":  # to connect a UDP socket sends nothing: Ray does it to learn its own address
+            peers[socket] = named
+        else:
+            # strace describes a socket by its two ends, or by the inode that it had when it was connected.
+            addresses |= named or set(re.findall(r"->\[?([^\]]+)\]?:\d+$", socket)) or peers[socket]
             names |= {question(unhex(packet)) for packet in re.findall(r'"((?:\\x..){17,})"', call)}
     return {address.removeprefix("::ffff:") for address in addresses}, names
 

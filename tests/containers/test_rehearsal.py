@@ -140,6 +140,6 @@ def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_test_is_skipped(cuda,
     start = ["docker", "run", "--rm", "--network=none", "--shm-size=1g", f"--volume={listed}:/usr/bin/nvidia-smi"]
     refused = run(*start, cuda, "true")
     assert refused.returncode == 65
-    assert "The gpu-test failed on node 0" in refused.stderr
+    assert "The gpu-test failed, first on node 0" in refused.stderr
     skipped = run(*start, "--env=RLBOOT_SKIP=gpu-test", cuda, "printenv", "RLBOOT_GPU_NODES", "RLBOOT_GPUS_PER_NODE")
     assert (skipped.returncode, skipped.stdout) == (0, "1\n1\n")

@@ -12,6 +12,7 @@ class Sign:
     unless: str = ""  # a pattern that its line must not match
     log_has: tuple[str, ...] = ()  # phrases of which one must stand somewhere in the log
     log_lacks: tuple[str, ...] = ()  # phrases of which none may
+    must_be_raised: bool = False  # programs also catch this one, and log it as a remark
     is_weak: bool = False  # often only a symptom, so any strong sign outranks it
     quotes_exception: bool = False  # it opens a traceback, whose last line is the better evidence
 
@@ -28,13 +29,12 @@ def _cause(cause_id: str, summary: str, fix: str, *signs: Sign | str) -> Cause:
     return Cause(cause_id, summary, fix, tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs))
 
 
-_CAUGHT = r"\bwarn(ing)?\b|warning:|failed to import|\bretrying\b"
-_CACHE_PATH = (
-    r"/\.triton|/\.aiter|aiter\S*/(jit|build)|/triton[_-]?cache|inductor[_/]|/triton/|torch_extensions|compile_cache"
-)
+_CACHE_PATH = r"/\.?triton([_-]?cache|/)|/\.aiter|aiter[\w/-]{0,30}/(jit|build)|inductor[_/]"
+_CACHE_PATH += r"|torch_extensions|compile_cache"
 _SHARD = r"_world_size_\d+_rank_\d+\.pt"
-_JOINED = ("Ray runtime started", "Connected to Ray cluster", "Started a local Ray instance", "critic/score/mean")
-_PEER_FAILED = ("Connection refused", "Connection reset by peer", "Connection closed by peer", "timed out")
+_CONNECTED = ("Connected to Ray cluster", "Started a local Ray instance", "critic/score/mean")
+_JOINED = (*_CONNECTED, "Ray runtime started", "rlboot: Ray is up", "rlboot: Ray has")
+_PEER_FAILED = ("Connection refused", "Connection reset by peer", "Connection closed by peer", "connect timeout")
 
 CAUSES = (
     _cause(
@@ -43,7 +43,7 @@ CAUSES = (
         "Replace that machine, and resume.",
         "uncorrectable ECC error",
         "uncorrectable NVLink error",
-        "NVRM: Xid",
+        Sign("NVRM: Xid", unless=r"\): (13|31|43|45),"),  # those four are a program's own doing
         "fallen off the bus",
     ),
     _cause(
@@ -67,7 +67,7 @@ CAUSES = (
         "abi-mismatch",
         "A compiled extension was built for another version of torch.",
         "Install the build of it that matches the image's torch, or compile it there.",
-        Sign("undefined symbol:", near=r"ImportError|OSError|symbol lookup error", unless=_CAUGHT),
+        Sign("undefined symbol:", near=r"ImportError|OSError|symbol lookup error", must_be_raised=True),
     ),
     _cause(
         "ray-version-mismatch",
@@ -82,7 +82,9 @@ CAUSES = (
         "Could not override '",
         "Could not append to config",
         "is not in struct",
-        Sign("unexpected keyword argument", near=r"Config\w*(\.__init__)?\(\)|verl\.\S*config", unless=_CAUGHT),
+        Sign(
+            "unexpected keyword argument", near=r"Config(\.__init__)?\(\)|verl\.[\w.]{0,40}config", must_be_raised=True
+        ),
     ),
     _cause(
         "rocm-visibility",
@@ -160,7 +162,7 @@ CAUSES = (
         "Several processes compiled kernels into one folder at once.",
         "Keep kernel caches, such as TRITON_CACHE_DIR, on each node's own disk.",
         *(
-            Sign(phrase, near=_CACHE_PATH, unless=_CAUGHT)
+            Sign(phrase, near=_CACHE_PATH, must_be_raised=True)
             for phrase in ("Directory not empty", "Stale file handle", "Device or resource busy", "FileNotFoundError")
         ),
     ),
@@ -181,7 +183,7 @@ CAUSES = (
         "missing-module",
         "A Python module is not installed.",
         "Add it to the image with `rlbake build --pip`.",
-        Sign("ModuleNotFoundError: No module named", unless=_CAUGHT),
+        Sign("ModuleNotFoundError: No module named", must_be_raised=True),
     ),
     _cause(
         "batch-arithmetic",
@@ -207,7 +209,10 @@ CAUSES = (
         "Got mini_batch_size=",
         Sign("after normalization", near=r"should be larger than 0"),
         "only support equal chunk",
-        Sign("ZeroDivisionError", log_has=("trainer_base.py",), log_lacks=("compute_score",), is_weak=True),
+        # These assertions have no message, so their source is the only sign.
+        Sign("micro_batch_size_per_gpu is not None", near=r"\bassert "),
+        Sign("== self.config.rollout.log_prob_use_dynamic_bsz", near=r"\bassert "),
+        Sign("ZeroDivisionError", log_has=("trainer_base.py",), log_lacks=("in compute_score",), is_weak=True),
     ),
     _cause(
         "prompt-too-long",
@@ -237,10 +242,10 @@ CAUSES = (
         "A download from the Hugging Face Hub failed.",
         "Download it once and give its path, or set HF_TOKEN on every node.",
         *(
-            Sign(phrase, unless=_CAUGHT + r"|^\W*except\b")
+            Sign(phrase, must_be_raised=True)
             for phrase in ("We couldn't connect to", "LocalEntryNotFoundError", "GatedRepoError")
         ),
-        Sign("Client Error", near=r"\b(401|429) Client Error", unless=_CAUGHT),
+        Sign("Client Error", near=r"\b(401|429) Client Error", unless="retrying", must_be_raised=True),
     ),
     _cause(
         "missing-file",
@@ -248,14 +253,14 @@ CAUSES = (
         "Put that path on every node. critic.model.path does not follow the actor's.",
         Sign("Repo id must be in the form", near=r": '(/|\.|~|[^'/]*/[^'/]*/)"),
         Sign("Repo id must use alphanumeric chars", near=r": '(/|\.|~)"),
-        Sign("FileNotFoundError", near=r"FileNotFoundError(: |\(.)", unless=_CAUGHT + r"|/psm_|/mp-", is_weak=True),
+        Sign("FileNotFoundError", near=r"FileNotFoundError(: |\(.)", unless=r"/psm_|/mp-", must_be_raised=True),
     ),
     _cause(
         "no-gpu-visible",
         "The job can see no GPU.",
         "Pass GPUs to the container (--gpus all), and check CUDA_VISIBLE_DEVICES.",
-        Sign("No CUDA GPUs are available", unless=_CAUGHT),
-        Sign("Found no NVIDIA driver", unless=_CAUGHT),
+        Sign("No CUDA GPUs are available", must_be_raised=True),
+        Sign("Found no NVIDIA driver", must_be_raised=True),
         Sign("Total available GPUs", near=r"Total available GPUs 0(\.0)? "),
         "no GPUs found",
     ),
@@ -264,7 +269,7 @@ CAUSES = (
         "A port was already taken.",
         "Start again, since verl picks a port and binds it later. Give fixed ports different numbers.",
         *(
-            Sign(phrase, unless=r"\bretry|trying (port|again)")
+            Sign(phrase, unless=r"\bretry|trying (port|again)|\bwarning\b")
             for phrase in ("EADDRINUSE", "Address already in use", "server socket has failed to listen")
         ),
     ),
@@ -310,8 +315,14 @@ CAUSES = (
         "A node cannot reach the head.",
         "Check the head's address, and that nodes have all TCP ports open to each other.",
         Sign("Failed to connect to GCS", log_lacks=_JOINED, is_weak=True),
-        Sign("Unable to connect to GCS", log_lacks=_JOINED, is_weak=True),
+        Sign("Unable to connect to GCS", log_lacks=_CONNECTED, is_weak=True),
     ),
 )
 
 BY_ID = {cause.id: cause for cause in CAUSES}
+
+# A job can meet these and train on, so they stop counting once a training step follows them.
+SURVIVABLE = {"missing-module", "hub-access", "missing-file", "no-gpu-visible", "port-in-use", "network-interface"}
+SURVIVABLE |= {"reward-error", "unschedulable"}
+# These can take a whole node down, so they explain its loss.
+KILL_NODES = {"gpu-hardware", "disk-full", "open-files", "thread-limit", "host-oom"}

@@ -2,50 +2,72 @@
 
 import re
 
-# Ray's `(Actor pid=1, ip=…)`, behind whatever a log collector put in front of it.
-_SOURCE = re.compile(rb"^.{0,200}?\((?:[\w.<>]+ )?pid=[^)]{1,80}\) ?")
-_LABEL = rb"(?:[\w.-]+ +\| |\[[\w:. -]{1,40}\]:? |[0-9][\w:.+-]{7,40}[ \t]|[0-9]{1,4}: ){0,3}"
-_QUOTATION = re.compile(
-    _LABEL + rb"(?:\s*\{?'[\w./-]+': "  # a line of the configuration
-    rb"|\s{4,}(?:'.*'|\".*\")[,\]})]*$"  # the rest of a long value in it
-    rb"|\s{4,}(?:raise |except |assert |f?[\"'])"  # source code in a traceback
-    rb"|\++ |Error executing job with overrides|rlboot: )"  # the command, and rlboot's own remarks
+from rlboot.lines import plain
+
+_LOG_FIELD = rb"(?!(?:log|msg|message|text|textPayload|error|stderr|reason|detail)\b)"
+# What stands before a phrase, on its line, when the phrase is only being quoted.
+_QUOTING = re.compile(
+    rb"'" + _LOG_FIELD + rb"[\w./-]{1,80}': [\[(]?(?:'[^']*|\"[^\"]*)$"  # a value in a Python dict
+    rb"|\"" + _LOG_FIELD + rb"[\w./-]{1,80}\": \[?\"(?:[^\"\\]|\\.)*$"  # in JSON
+    rb"|(?:^|[)|:\]] )  +" + _LOG_FIELD + rb"[a-z_]{1,80}: "  # in YAML
+    rb"|(?:^|\s)   (?:f?[\"']|raise |except )"  # the rest of a long value, or source code in a traceback
 )
-_SAMPLE_OPENS = re.compile(_LABEL + rb"\[(?:prompt|response)\]")
-_SAMPLE_CLOSES = re.compile(_LABEL + rb"\[(?:ground_truth|score)\]")
-_ENDS_ANY_SAMPLE = re.compile(_LABEL + rb"(?:step:[0-9]|Error executing job)")
-_LONGEST_SAMPLE = 2000  # lines
-_MOST_SOURCES = 1000
+# How a line begins that repeats the command, or is a remark of rlboot's own.
+_ECHO = re.compile(rb"Error executing job with overrides|(?:^|\s)\++ \w|(?:^|[\s\",])rlboot: ")
+_CAUGHT = re.compile(rb"\b(?:warn|info|debug)\b|warning\b|failed to import", re.IGNORECASE)
+
+_PROCESS = re.compile(rb"\((?:[\w.<>]{1,80} )?pid=[^)]{1,80}\)")
+_SAMPLE_MARK = re.compile(rb"(?:^|[\s\",:])\[(prompt|response|ground_truth|score)\]")
+_PREFIX_BYTES = 300
+_MOST_HELD_LINES, _MOST_HELD_BYTES = 4000, 4 * 1024 * 1024
 
 
-def is_quotation(line: bytes) -> bool:
-    return bool(_QUOTATION.match(_SOURCE.sub(b"", line, count=1)))
+def is_quotation(line_start: bytes, before: bytes) -> bool:
+    return bool(_ECHO.search(line_start[:_PREFIX_BYTES]) or _QUOTING.search(before))
+
+
+def was_caught(before: bytes) -> bool:
+    """Whether the phrase is logged as a remark, and not raised."""
+    return bool(_CAUGHT.search(before))
 
 
 class Samples:
-    """Removes printed samples, which run from `[prompt]` or `[response]` to `[ground_truth]` or `[score]`."""
+    """Removes printed samples, which run from `[prompt]` or `[response]` to `[ground_truth]` or `[score]`.
 
-    PHRASES = (b"[prompt]", b"[response]")
+    What follows an opening mark is held back. If no closing mark comes, it was no sample, and is let go.
+    """
 
     def __init__(self) -> None:
-        self._lines_left: dict[bytes, int] = {}  # for each process that is in the middle of one
+        self._held: dict[bytes, tuple[bytes, list[bytes]]] = {}  # for each process: the open mark, and lines since
+        self._lines = self._bytes = 0
 
-    @property
-    def is_inside_one(self) -> bool:
-        return bool(self._lines_left)
+    def remove(self, block: bytes) -> bytes:
+        if not self._held and b"[prompt]" not in block and b"[response]" not in block:
+            return block
+        kept: list[bytes] = []
+        for line in plain(block).splitlines(keepends=True):
+            kept += self._sort(line)
+            self._lines, self._bytes = (self._lines + 1, self._bytes + len(line)) if self._held else (0, 0)
+            if self._lines > _MOST_HELD_LINES or self._bytes > _MOST_HELD_BYTES:
+                kept.append(self.let_go())
+        return b"".join(kept)
 
-    def remove(self, text: bytes) -> bytes:
-        return b"\n".join(line for line in text.split(b"\n") if not self._is_sample(line))
+    def let_go(self) -> bytes:
+        held, self._held = self._held, {}
+        self._lines = self._bytes = 0
+        return b"".join(line for _mark, lines in held.values() for line in lines)
 
-    def _is_sample(self, line: bytes) -> bool:
-        prefix = _SOURCE.match(line)
-        source, rest = (prefix[0].rpartition(b"(")[2].strip(), line[prefix.end() :]) if prefix else (b"", line)
-        if _SAMPLE_OPENS.match(rest) and len(self._lines_left) < _MOST_SOURCES:
-            self._lines_left[source] = _LONGEST_SAMPLE
-            return True
-        if _ENDS_ANY_SAMPLE.match(rest):
-            self._lines_left.clear()
-        left = self._lines_left.pop(source, 0)
-        if left > 1 and not _SAMPLE_CLOSES.match(rest):
-            self._lines_left[source] = left - 1
-        return left > 0
+    def _sort(self, line: bytes) -> list[bytes]:
+        """The lines that this one frees to be read."""
+        named = _PROCESS.search(line, 0, _PREFIX_BYTES)
+        process, mark = named[0] if named else b"", _SAMPLE_MARK.search(line, 0, _PREFIX_BYTES)
+        if not mark:
+            if process in self._held:
+                self._held[process][1].append(line)
+                return []
+            return [line]
+        opened_by, lines = self._held.pop(process, (b"", []))
+        if mark[1] in (b"ground_truth", b"score"):
+            return []
+        self._held[process] = (mark[1], [])
+        return [] if (opened_by, mark[1]) == (b"prompt", b"response") else lines

@@ -3,7 +3,7 @@
 import re
 
 PHRASES = (b"saved model to", b"loaded model from")
-_EVENT = re.compile(rb"(saved model to|loaded model from) [^\n]{0,1000}?model_world_size_([0-9]{1,6})_rank_")
+_EVENT = re.compile(rb"(saved model to|loaded model from) \S{0,500}?model_world_size_([0-9]{1,6})_rank_")
 _MISSING = re.compile(r"(model)?_world_size_([0-9]{1,6})_rank_")
 
 

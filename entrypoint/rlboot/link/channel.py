@@ -90,7 +90,7 @@ class Channel:
         return self._heard.setdefault(key, asyncio.get_running_loop().create_future())
 
     async def _beat(self) -> None:
-        while self._silence <= self._lost_timeout:
+        while self._silence < self._lost_timeout + _SECONDS_BETWEEN_BEATS:  # the first tick may be a partial one
             before = time.monotonic()
             await asyncio.sleep(_SECONDS_BETWEEN_BEATS)
             # Time in which this node itself stood still is not held against the other.

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
+from rlboot.deadline import within
 from rlboot.facts import Facts
 from rlboot.link import handshake
 from rlboot.link.channel import Channel
@@ -52,18 +53,18 @@ class Dialer:
         try:
             opening = asyncio.open_connection(address, self._settings.port)
             timeout = _SECONDS_TO_RECONNECT if is_redial else _SECONDS_TO_CONNECT
-            connection = Connection(*await asyncio.wait_for(opening, timeout))
-        except (OSError, asyncio.TimeoutError) as error:
+            connection = Connection(*await within(timeout, opening))
+        except OSError as error:
             refused = isinstance(error, ConnectionRefusedError)
             self.obstacle = f"nothing listens there on {address}" if refused else f"{address} does not answer"
             return None
         hello = Hello(self._membership, self._facts_at(connection.local_address), self._process, is_redial)
         try:
             greeting = handshake.as_worker(connection, self._settings.token, hello)
-            await asyncio.wait_for(greeting, handshake.SECONDS_ALLOWED)
+            await within(handshake.SECONDS_ALLOWED, greeting)
         except BaseException as error:
             connection.close()
-            if not isinstance(error, WireError | asyncio.TimeoutError):
+            if not isinstance(error, WireError | TimeoutError):
                 raise
             self.obstacle = f"what listens there on {address} does not answer as rlboot"
             return None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rlboot.console import say
+from rlboot.deadline import within
 from rlboot.facts import Facts
 from rlboot.link import handshake
 from rlboot.link.channel import Channel, Topic
@@ -77,8 +78,8 @@ class Hub:
         self._strangers[connection] = None
         try:
             greeting = handshake.as_head(connection, self._settings.token, self._admit)
-            hello = await asyncio.wait_for(greeting, handshake.SECONDS_ALLOWED)
-        except (RefusedError, WireError, asyncio.TimeoutError) as reason:
+            hello = await within(handshake.SECONDS_ALLOWED, greeting)
+        except (RefusedError, WireError, TimeoutError) as reason:
             self._complain(
                 f"turned away a connection from {connection.remote_address}: {str(reason) or 'it was silent'}"
             )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import Any
 from rlboot.verdict import UsageError, Verdict
 
 MOST_NODES = 10_000
+_HOST = re.compile(r"(\w|::)[\w.:%-]*|\[[\w:.%]+\](:[0-9]+)?")
 _LARGEST_FILE = 4 * 1024 * 1024
 
 
@@ -47,7 +49,7 @@ class Surroundings:
 
     def require(self, *names: str) -> None:
         if missing := [name for name in names if name not in self._env]:
-            given = [name for name in names if name in self._env]
+            given = [name for name in dict.fromkeys(names) if name in self._env]
             raise UsageError(
                 f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not set"
                 + (f", although {' and '.join(given)} {'is' if len(given) == 1 else 'are'}." if given else "."),
@@ -95,11 +97,12 @@ class Surroundings:
         """The same surroundings, for a platform that first has to work a value out."""
         return Surroundings({**self._env, name: str(value)}, self._root, self.hostname)
 
-    def refuse_several_processes(self, local_rank: str, fix: str) -> None:
-        if self.get(local_rank) and self.number(local_rank) > 0:
-            raise UsageError(
+    def refuse_several_processes(self, local_rank: str, fix: str, problems: "Problems") -> None:
+        if self.get(local_rank) != "-1" and self.optional_number(local_rank, problems):  # -1 is "not distributed"
+            error = UsageError(
                 f"{local_rank} is {self.get(local_rank)}, so rlboot runs more than once on this node.", fix
             )
+            problems.add(error)
 
 
 class Problems:
@@ -113,7 +116,10 @@ class Problems:
         try:
             yield
         except UsageError as error:
-            self._found.append(error.verdict)
+            self.add(error)
+
+    def add(self, error: UsageError) -> None:
+        self._found.append(error.verdict)
 
     def __enter__(self) -> "Problems":
         return self
@@ -131,12 +137,13 @@ class Platform:
     markers: tuple[str, ...]  # variables, or files by their absolute paths
     read: Callable[[Surroundings], Cluster]
     summary: str  # for the docs: where size, rank and head come from
-    harmless: tuple[str, ...] = ()  # values with which a marker does not count
+    harmless: tuple[str, ...] = ()  # as NAME=VALUE: values with which a marker does not count
 
     def is_present(self, around: Surroundings) -> bool:
         return any(
-            around.has_file(marker) if marker.startswith("/") else around.get(marker) not in (None, *self.harmless)
+            around.has_file(marker) if marker.startswith("/") else around.get(marker)
             for marker in self.markers
+            if f"{marker}={around.get(marker)}" not in self.harmless
         )
 
 
@@ -164,6 +171,8 @@ def checked_hosts(hosts: object, source: str) -> tuple[str, ...]:
         raise UsageError(f"{source} is missing, or is not a list of host names.", "Correct it.")
     names = tuple(filter(None, (host.strip() for host in hosts)))
     checked_size(len(names), source)
+    if odd := [name for name in names if not _HOST.fullmatch(name)]:
+        raise UsageError(f"{source} has {odd[0][:80]!r}, which is not a host's name or address.", "Correct it.")
     if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise UsageError(f"{source} lists {twice[0]} more than once.", "List each node once.")
     return names

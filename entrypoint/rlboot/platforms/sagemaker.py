@@ -7,6 +7,7 @@ from typing import Any
 from rlboot.platforms.base import (
     Cluster,
     Platform,
+    Problems,
     Surroundings,
     checked_hosts,
     disagreement,
@@ -14,24 +15,26 @@ from rlboot.platforms.base import (
     parse_json,
 )
 from rlboot.verdict import UsageError
+from rlboot.wording import listing
 
 RESOURCE_CONFIG = "/opt/ml/input/config/resourceconfig.json"
 _GPU_TYPE = re.compile(r"ml\.[gp][0-9]")
-_HOST_NAME = re.compile(r"[\w.:-]*")
 
 
 def read(around: Surroundings) -> Cluster:
     config, hosts_source, current_source = _configuration(around)
-    hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural)
     current = str(config.get("current_host") or "").strip()
-    if around.get("SM_HOSTS") and set(listed := _sm_hosts(around)) != set(hosts):
-        raise disagreement("SM_HOSTS", ", ".join(listed), hosts_source, ", ".join(hosts))
-    if (named := around.get("SM_CURRENT_HOST")) and named != current:
-        raise disagreement("SM_CURRENT_HOST", named, current_source, current or "nothing")
-    if current not in hosts:
-        raise UsageError(
-            f"{current_source} is {current!r}, which {hosts_source} does not list.", "Correct one of them."
-        )
+    with Problems() as problems:
+        if not current:
+            problems.add(UsageError(f"{current_source} is missing.", "Correct it."))
+        elif (named := around.get("SM_CURRENT_HOST")) not in (None, current):
+            problems.add(disagreement("SM_CURRENT_HOST", named, current_source, current))
+        hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural)
+        if around.get("SM_HOSTS") and set(listed := _sm_hosts(around)) != set(hosts):
+            problems.add(disagreement("SM_HOSTS", listing(listed), hosts_source, listing(hosts)))
+        if current and current not in hosts:
+            message = f"{current_source} is {current!r}, which {hosts_source} does not list."
+            problems.add(UsageError(message, "Correct one of them."))
     head = min(_head_candidates(config.get("instance_groups") or [], hosts), key=_natural)
     ranked = (head, *(host for host in hosts if host != head))
     return Cluster(
@@ -67,11 +70,11 @@ def _configuration(around: Surroundings) -> tuple[dict[str, Any], str, str]:
 def _sm_hosts(around: Surroundings) -> tuple[str, ...]:
     """SM_HOSTS as JSON, as a Python list, or with bare commas."""
     text = around.text("SM_HOSTS")
-    items = (text[1:-1] if text[0] + text[-1] == "[]" else text).split(",")
-    names = [item[1:-1].strip() if item[:1] + item[-1:] in ('""', "''") else item for item in map(str.strip, items)]
-    if not all(map(_HOST_NAME.fullmatch, names)):
+    items = [item.strip() for item in (text[1:-1] if text[0] + text[-1] == "[]" else text).split(",") if item.strip()]
+    quoted = [item[1:-1] for item in items if item[0] + item[-1] in ('""', "''")]
+    if 0 < len(quoted) < len(items):
         raise UsageError(f"SM_HOSTS is {text[:80]!r}, which is not a list of hosts.", 'Write ["algo-1","algo-2"].')
-    return checked_hosts(names, "SM_HOSTS")
+    return checked_hosts(quoted or items, "SM_HOSTS")
 
 
 def _head_candidates(groups: object, hosts: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from rlboot.platforms.base import (
     MOST_NODES,
     Cluster,
     Platform,
+    Problems,
     Surroundings,
     checked_hosts,
     checked_rank,
@@ -32,14 +33,17 @@ def read(around: Surroundings) -> Cluster:
     if source == _ALLOCATION and len(hosts) > 1:
         message = f"{_ALLOCATION} has {len(hosts)} nodes, but {_STEP} is not set: a batch script runs on one node only."
         raise UsageError(message, _ONE_TASK)
-    if around.get("SLURM_STEP_NUM_NODES") and around.number("SLURM_STEP_NUM_NODES") != len(hosts):
-        raise disagreement("SLURM_STEP_NUM_NODES", around.get("SLURM_STEP_NUM_NODES"), source, f"{len(hosts)} nodes")
-    around.refuse_several_processes("SLURM_LOCALID", _ONE_TASK)
-    if around.get("SLURM_STEP_NUM_TASKS") and (tasks := around.number("SLURM_STEP_NUM_TASKS")) > len(hosts):
-        raise UsageError(f"SLURM_STEP_NUM_TASKS is {tasks}, but {source} has only {len(hosts)} nodes.", _ONE_TASK)
+    with Problems() as problems:
+        if (stated := around.optional_number("SLURM_STEP_NUM_NODES", problems)) not in (None, len(hosts)):
+            problems.add(disagreement("SLURM_STEP_NUM_NODES", stated, source, f"{len(hosts)} nodes"))
+        around.refuse_several_processes("SLURM_LOCALID", _ONE_TASK, problems)
+        if (tasks := around.optional_number("SLURM_STEP_NUM_TASKS", problems) or 0) > len(hosts):
+            message = f"SLURM_STEP_NUM_TASKS is {tasks}, but {source} has only {len(hosts)} nodes."
+            problems.add(UsageError(message, _ONE_TASK))
+        rank = _rank(around, hosts, source)
     # The parts of a heterogeneous job have ids of their own.
     job = "" if around.get("SLURM_HET_SIZE") else around.get("SLURM_JOB_ID") or ""
-    return Cluster(len(hosts), _rank(around, hosts, source), hosts[0], hosts, job, sized_by=source)
+    return Cluster(len(hosts), rank, hosts[0], hosts, job, sized_by=source)
 
 
 def expand(hostlist: str, source: str) -> list[str]:

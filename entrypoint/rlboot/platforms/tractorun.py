@@ -5,6 +5,7 @@ from typing import Any
 from rlboot.platforms.base import (
     Cluster,
     Platform,
+    Problems,
     Surroundings,
     checked_rank,
     checked_size,
@@ -26,9 +27,11 @@ def read(around: Surroundings) -> Cluster:
     # tractorun encodes it twice: the file holds a JSON string, whose content is the object.
     config = json_object(parse_json(content, _CONFIG) if isinstance(content, str) else content, _CONFIG)
     mesh = json_object(config.get("mesh"), f"mesh, with node_count and process_per_node, in {_CONFIG}")
-    nodes = checked_size(_number(mesh, "node_count"), "node_count")
-    if _number(mesh, "process_per_node") != 1:
-        raise UsageError(f"process_per_node is not 1 in {_CONFIG}.", "Make it 1: Ray starts the other processes.")
+    with Problems() as problems:
+        with problems.noted():
+            if _number(mesh, "process_per_node") != 1:
+                raise UsageError(f"process_per_node is not 1 in {_CONFIG}.", "Make it 1: Ray starts the others.")
+        nodes = checked_size(_number(mesh, "node_count"), "node_count")
     rank = _number(config, "node_index") if nodes > 1 or "node_index" in config else 0
     checked_rank(rank, "node_index", nodes, "node_count")
     if around.get("NODE_RANK") and around.number("NODE_RANK") != rank:

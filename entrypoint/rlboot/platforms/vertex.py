@@ -18,10 +18,12 @@ def read(around: Surroundings) -> Cluster:
         name = primary_pool or " or ".join(_PRIMARY_POOLS)
         raise UsageError(f"{name} in CLUSTER_SPEC has {len(primary)} hosts.", "Give the first pool one replica.")
     hosts = checked_hosts([*primary, *workers], "cluster in CLUSTER_SPEC")
-    if len(hosts) == 1 and "task" not in spec:
-        return Cluster(1, 0, hosts[0], hosts, sized_by="CLUSTER_SPEC")
-    task = json_object(spec.get("task"), "task, with type and index, in CLUSTER_SPEC")
-    pool, index = str(task.get("type")).strip(), whole_number(task.get("index"), "task.index in CLUSTER_SPEC")
+    task = json_object(spec.get("task", {}), "task in CLUSTER_SPEC")
+    if len(hosts) == 1:
+        task = {"type": primary_pool, "index": 0} | task
+    if missing := [f"task.{key}" for key in ("type", "index") if key not in task]:
+        raise UsageError(f"CLUSTER_SPEC has no {' and no '.join(missing)}.", "Pass it on whole.")
+    pool, index = str(task["type"]).strip(), whole_number(task["index"], "task.index in CLUSTER_SPEC")
     if pool not in (primary_pool, worker_pool):
         message = f"task.type in CLUSTER_SPEC is {pool[:40]!r}, which is neither the primary's pool nor the workers'."
         raise UsageError(message, "Run this image in the first two pools only.")

@@ -144,7 +144,7 @@ def _shared_memory(survey: Survey) -> Problem | None:
         "Pass --shm-size=16g, or on Kubernetes mount a memory-backed volume there.",
         "shm-too-small",
         # NCCL uses it between the GPUs of one node.
-        is_certain=worst.gpus.count > 1 and survey.env.get("NCCL_SHM_DISABLE") != "1",
+        is_certain=survey.trains and worst.gpus.count > 1 and survey.env.get("NCCL_SHM_DISABLE") != "1",
     )
 
 
@@ -155,5 +155,9 @@ CHECKS = (
     Check("gpu-count", "Only warns: nodes have different numbers of GPUs.", _even_gpus),
     Check("driver", "A node's NVIDIA driver is too old for the image's CUDA.", _driver),
     Check("architecture", "None of the image's kernels can run on a node's GPU.", _architecture),
-    Check("shm", f"A node with several GPUs has under {SMALLEST_SHM // MIB} MiB of /dev/shm.", _shared_memory),
+    Check(
+        "shm",
+        f"A node with several GPUs has under {SMALLEST_SHM // MIB} MiB of /dev/shm for a trainer.",
+        _shared_memory,
+    ),
 )

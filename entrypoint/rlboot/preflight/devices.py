@@ -39,7 +39,7 @@ async def test(node: Node, members: Sequence[Facts]) -> None:
         explainer = Explainer()
         explainer.read(f"{error}\n".encode(errors="replace"))
         known = explainer.explanation()
-        message = f"The {name} failed on {where}. {known.summary if known else ''}".strip()
+        message = f"The {name} failed, first on {where}. {known.summary if known else ''}".strip()
         problem = Problem(message, known.fix if known else _FIXES[name], known.cause if known else None)
         raise refusal({name: problem}, evidence=last_lines(error))
     else:

@@ -13,6 +13,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+_SECONDS_TO_COMPUTE = 480
 _SECONDS_FOR_ALL_REDUCE = 180
 _SECONDS_TO_FREE_THE_GPUS = 60
 _POLL_SECONDS = 0.1
@@ -22,19 +23,15 @@ class Tester:
     def __init__(self, device: str, gpus: int) -> None:
         self._devices = [f"cuda:{index}" for index in range(gpus)] if device == "cuda" else ["cpu"]
 
-    def compute(self) -> int:
-        """Returns a free port, for the all-reduce."""
-        import torch
+    def compute(self, is_wanted: bool) -> None:
+        import torch  # slow on a cold disk, so do it here, where it does not count against the all-reduce's time
 
-        for device in self._devices:
+        for device in self._devices if is_wanted else []:
             ones = torch.ones(64, 64, dtype=torch.bfloat16, device=device)
             if not bool(((ones @ ones) == 64).all()):
                 raise RuntimeError(f"a matrix product on {device} gave the wrong result")
-        return self.free_port()
 
     def free_port(self) -> int:
-        import torch  # noqa: F401 (slow on a cold disk, so it must not count against the all-reduce's time)
-
         with socket.socket() as probe:
             probe.bind(("", 0))
             return int(probe.getsockname()[1])
@@ -51,7 +48,7 @@ class Tester:
             raise RuntimeError("the all-reduce gave the wrong sum")
 
 
-def first_failure(test: str, calls: dict[Any, str], timeout: float | None = None) -> dict[str, str] | None:
+def first_failure(test: str, calls: dict[Any, str], timeout: float) -> dict[str, str] | None:
     """`calls` maps each call to its node's address."""
     waiting = list(calls)
     while waiting:
@@ -66,11 +63,11 @@ def first_failure(test: str, calls: dict[Any, str], timeout: float | None = None
 
 
 def run_tests(testers: list[tuple[Any, str]], tests: list[str]) -> dict[str, str] | None:
-    calls = {(t.compute if "gpu-test" in tests else t.free_port).remote(): address for t, address in testers}
-    if (failure := first_failure(tests[0], calls)) or "all-reduce" not in tests:
+    calls = {tester.compute.remote("gpu-test" in tests): address for tester, address in testers}
+    if (failure := first_failure(tests[0], calls, _SECONDS_TO_COMPUTE)) or "all-reduce" not in tests:
         return failure
     host = testers[0][1]
-    meeting_point = f"tcp://{f'[{host}]' if ':' in host else host}:{ray.get(next(iter(calls)))}"
+    meeting_point = f"tcp://{f'[{host}]' if ':' in host else host}:{ray.get(testers[0][0].free_port.remote())}"
     calls = {
         t.all_reduce.remote(meeting_point, rank, len(testers)): address for rank, (t, address) in enumerate(testers)
     }

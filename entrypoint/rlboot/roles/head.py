@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from rlboot import command, interfaces, ray_node, stacks
 from rlboot.console import say
+from rlboot.deadline import within
 from rlboot.facts import Facts
 from rlboot.link.hub import Hub, Peer
 from rlboot.node import Node
@@ -21,7 +22,7 @@ from rlboot.verdict import Outcome, Verdict, VerdictError
 from rlboot.wording import count, listing, node_label
 
 # A head that fails before its workers have come stays this long to tell them, so that they need not time out.
-_SECONDS_FOR_LATECOMERS = 30
+_SECONDS_FOR_LATECOMERS = 15
 _SECONDS_FOR_FAREWELLS = 3
 _STEPS_SENT_TO_WORKERS = 10_000
 
@@ -50,6 +51,7 @@ class Head(Role):
             gpus = await ray_node.await_cluster(node, self.membership.nodes, sum(m.ray_gpus for m in self._members))
         with node.phases.timing("preflight"):
             await device_tests
+        node.background(self._tell_of_ray_stop())
         with node.phases.timing("job"):
             verdict = await self._supervisor.run(job, gpus, self._members)
         if verdict.exit_code:
@@ -68,8 +70,8 @@ class Head(Role):
         hub.announce(topics.REPORT, replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:]))
         if hub.missing() and cause.outcome == Outcome.BAD_USAGE.label:
             say(f"staying up to {_SECONDS_FOR_LATECOMERS} s to tell {self._missing()}")
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(hub.complete.wait(), min(_SECONDS_FOR_LATECOMERS, node.settings.join_timeout))
+            with suppress(TimeoutError):
+                await within(min(_SECONDS_FOR_LATECOMERS, node.settings.join_timeout), hub.complete.wait())
         await hub.collect(topics.FAREWELL, _SECONDS_FOR_FAREWELLS)
         hub.close()
         if len(report.metrics) > _STEPS_SENT_TO_WORKERS:
@@ -103,8 +105,8 @@ class Head(Role):
         node = self.node
         reminder = node.background(self.remind(lambda: f"still waiting for {self._missing()}"))
         try:
-            await asyncio.wait_for(self._hub.complete.wait(), node.settings.join_timeout)
-        except asyncio.TimeoutError:
+            await within(node.settings.join_timeout, self._hub.complete.wait())
+        except TimeoutError:
             message = f"The head waited {node.settings.join_timeout:g} s for {self._missing()}, which never came."
             fix = f"Check that each started and can reach port {node.settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
             raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
@@ -125,6 +127,11 @@ class Head(Role):
     async def _workers_stacks(self) -> dict[int, str]:
         self._hub.announce(topics.STALL, True)
         return await self._hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
+
+    async def _tell_of_ray_stop(self) -> None:
+        await self.node.job_stopped_ray.wait()
+        self._hub.announce(topics.RAY_STOPPED, True)
+        say("warning: the job ran `ray stop`, so any other node now idles. Leave starting and stopping Ray to rlboot.")
 
     def _welcome(self, peer: Peer) -> None:
         joined = count(len(self._hub.peers) + 1, "node")

@@ -7,6 +7,7 @@ from rlboot.verdict import Verdict
 
 RAY = Topic("ray", Invitation)  # head: my Ray is up, so join it
 ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
+RAY_STOPPED = Topic("ray-stopped", bool)  # head: the job ran `ray stop`, so expect your Ray to end
 STALL = Topic("stall", bool)  # head: the job has gone silent; where do your processes stand?
 STACKS = Topic("stacks", str)  # worker: here
 ROLL_CALL = Topic("roll-call", bool)  # head: the job failed; are you still there?

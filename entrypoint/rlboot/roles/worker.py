@@ -1,9 +1,8 @@
 """A worker lends its machine to Ray, and ends as the head says."""
 
-import asyncio
-
 from rlboot import ray_node, stacks
 from rlboot.console import say
+from rlboot.deadline import within
 from rlboot.facts import Facts
 from rlboot.interfaces import endpoint
 from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
@@ -30,9 +29,8 @@ class Worker(Role):
         with node.phases.timing("gather"):
             await node.find_gpus()
             channel = self._channel = await self._join()
-            node.background(self._obey(channel))
-            node.background(self._answer_roll_call(channel))
-            node.background(self._show_stacks(channel))
+            for duty in (self._obey, self._answer_roll_call, self._show_stacks, self._expect_rays_end):
+                node.background(duty(channel))
             invitation = await channel.hear(topics.RAY)
         with node.phases.timing("ray"):
             await ray_node.start_worker(node, invitation.address, self.prepare_for_ray(invitation))
@@ -59,8 +57,8 @@ class Worker(Role):
         say(f"looking for the head at {endpoint(host, node.settings.port)}")
         reminder = node.background(self.remind(lambda: f"still waiting for {self._head}: {dialer.obstacle}"))
         try:
-            return await asyncio.wait_for(dialer.join(self._lose_head), node.settings.join_timeout)
-        except asyncio.TimeoutError:
+            return await within(node.settings.join_timeout, dialer.join(self._lose_head))
+        except TimeoutError:
             message = f"Port {node.settings.port} of {self._head}, stayed out of reach for"
             message += f" {node.settings.join_timeout:g} s: {dialer.obstacle}."
             fix = "Check that the head started and that the port is open, or raise RLBOOT_JOIN_TIMEOUT."
@@ -89,3 +87,7 @@ class Worker(Role):
     async def _show_stacks(self, channel: Channel) -> None:
         await channel.hear(topics.STALL)
         channel.post(topics.STACKS.message(await stacks.dump(self.node)))
+
+    async def _expect_rays_end(self, channel: Channel) -> None:
+        await channel.hear(topics.RAY_STOPPED)
+        self.node.job_stopped_ray.set()

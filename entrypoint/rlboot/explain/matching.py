@@ -1,0 +1,44 @@
+"""Find one sign in a block of text, and quote it."""
+
+import re
+from dataclasses import dataclass
+
+from rlboot.explain.causes import Sign
+from rlboot.explain.quotations import is_quotation, was_caught
+
+_CONTEXT = 1000  # bytes on each side of a phrase that count as its line
+_LONGEST_EVIDENCE = 600
+_EXCEPTION = re.compile(
+    rb"^(?:[^\n]{0,200}?pid=[^)\n]{0,80}\) )?((?!ray\.)[\w.]{1,200}(?:Error|Exception)\b(?::.*)?)$", re.M
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    evidence: str
+    end: int
+
+
+def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
+    phrase = sign.phrase.lower().encode()
+    line_start = searched = end = 0
+    while (at := lowered.find(phrase, end)) >= 0:
+        line_start, searched = text.rfind(b"\n", searched, at) + 1 or line_start, at
+        newline = text.find(b"\n", at, at + _CONTEXT)
+        start, end = max(line_start, at - _CONTEXT), newline if newline >= 0 else at + _CONTEXT
+        before, line = text[start:at], text[start:end].decode(errors="replace")
+        if (
+            re.search(sign.near, line, re.IGNORECASE)
+            and not (sign.unless and re.search(sign.unless, line, re.IGNORECASE))
+            and not (sign.must_be_raised and was_caught(before))
+            and not is_quotation(text[line_start : min(at, line_start + _CONTEXT)], before)
+        ):
+            first = max(0, min(len(before) - _LONGEST_EVIDENCE // 2, len(line) - _LONGEST_EVIDENCE))
+            return Match(line[first : first + _LONGEST_EVIDENCE].strip(), end)
+    return None
+
+
+def first_exception(text: bytes) -> str | None:
+    """The line that ends a traceback, leaving aside the exceptions in which Ray wraps it."""
+    found = _EXCEPTION.search(text)
+    return found[1][:_LONGEST_EVIDENCE].decode(errors="replace") if found else None
