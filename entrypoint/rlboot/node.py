@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import secrets
 import socket
 import tempfile
 import traceback
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -44,7 +46,14 @@ class Node:
 
     @cached_property
     def output(self) -> Path:
-        return self.settings.output or self.cluster.output or Path(tempfile.mkdtemp(prefix="rlboot-"))
+        if self.settings.output:
+            return self.settings.output
+        with suppress(OSError):  # as on a read-only root
+            if folder := self.cluster.output:
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
+                return folder
+        return Path(tempfile.gettempdir(), f"rlboot-{secrets.token_hex(4)}")
 
     async def find_gpus(self) -> None:
         if not self.settings.rehearse:

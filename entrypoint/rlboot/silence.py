@@ -35,6 +35,9 @@ class Silence:
     def allowed(self) -> float:
         return self._timeout or max(DEFAULT_SECONDS, _TIMES_THE_LONGEST_SILENCE * self._longest)
 
+    def begin(self) -> None:
+        self._since = self._clock()
+
     def end(self) -> None:
         self._longest, self._since = max(self._longest, self.seconds), self._clock()
 

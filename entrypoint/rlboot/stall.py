@@ -14,6 +14,7 @@ from rlboot.verdict import Outcome, Verdict
 from rlboot.wording import node_label
 
 _FIRST_WARNING_SECONDS = 600
+_FOLDER = "stacks"
 
 WorkersStacks = Callable[[], Awaitable[Mapping[int, str]]]
 
@@ -39,17 +40,19 @@ async def until_stalled(node: Node, job: Job, observer: Observer) -> None:
 
 async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersStacks) -> Verdict:
     silent = f"The job printed nothing for {observer.silence.seconds:.0f} s"
-    folder = node.output / "stacks"
+    folder = node.output / _FOLDER
     say(f"{silent}. Saving every node's stacks to {folder}.")
     own, others, demands = await asyncio.gather(stacks.dump(node), workers_stacks(), _pending_demands(node))
     dumps = {node.facts.rank: own, **others}
     for rank, text in dumps.items():
         save(folder / f"node-{rank}.txt", text)
-    save(
-        folder / "ray-demands.txt",
-        "Ray did not answer.\n" if demands is None else "\n".join([*demands, ""]) or "None.\n",
-    )
+    listed = ["Ray did not answer."] if demands is None else demands or ["None."]
+    save(folder / "ray-demands.txt", "\n".join(listed) + "\n")
+    return _diagnose(node, observer, silent, dumps, demands or [])
 
+
+def _diagnose(node: Node, observer: Observer, silent: str, dumps: Mapping[int, str], demands: list[str]) -> Verdict:
+    folder = node.output / _FOLDER
     for rank, text in dumps.items():
         if frame := node.trainer.blocked_reward_in(text):
             message = f"{silent}: its reward function is blocked on {node_label(rank, node.cluster.host(rank))}."
@@ -64,7 +67,7 @@ async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersSta
         evidence = "\n".join(demands[:5])
         return Outcome.STALLED.because(message, BY_ID["unschedulable"].fix, cause="unschedulable", evidence=evidence)
     fix = f"See where it stood in {folder}. If it was healthy, raise RLBOOT_STALL_TIMEOUT; 0 is never."
-    return Outcome.STALLED.because(f"{silent}, on {node.facts.label} or any other.", fix)
+    return Outcome.STALLED.because(f"{silent} on {node.facts.label}. The cause is unknown.", fix)
 
 
 async def _pending_demands(node: Node) -> list[str] | None:

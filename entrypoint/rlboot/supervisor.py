@@ -32,7 +32,7 @@ class Supervisor:
         shape = {"RLBOOT_GPU_NODES": str(len(gpus)), "RLBOOT_GPUS_PER_NODE": str(min(gpus, default=0))}
         size = count(sum(gpus), "stand-in GPU" if node.settings.rehearse else "GPU")
         say(f"Ray has {count(len(gpus_by_node), 'node')} and {size}. Starting the job.")
-        self._observer.silence.end()
+        self._observer.silence.begin()
         job = self._job = Job(node.processes, command, node.env | shape, self._observer.read)
         watching = node.background(self._watch_for_a_stall(job))
         exit_code = await job.wait()

@@ -15,8 +15,11 @@ refuse() {
     exit "$1"
 }
 
-# Text as Hydra reads it, whatever spaces, commas or quotes it holds.
-quoted() { printf "'%s'" "$(sed -E "s/(\\\\*)\\$\\{/\\1\\1\\\\\${/g; s/(\\\\*)'/\\1\\1\\\\'/g; s/(\\\\+)$/\\1\\1/" <<<"$1")"; }
+# Text as Hydra reads it, whatever spaces, commas or quotes it holds. Backslashes double before what is escaped.
+quoted() {
+    local interpolation='s/(\\*)\$\{/\1\1\\${/g' quote='s/(\\*)\x27/\1\1\\\x27/g' at_the_end='s/(\\+)$/\1\1/'
+    printf "'%s'" "$(sed -E -e "$interpolation" -e "$quote" -e "$at_the_end" <<<"$1")"
+}
 
 # batch PROMPTS [UPDATES]: each step makes UPDATES updates of PROMPTS, rounded up to divide among the GPUs.
 batch() {

@@ -1,6 +1,7 @@
 """rlboot under plain `docker run`."""
 
 import hashlib
+import json
 import os
 import pty
 import random
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 
 from support.cluster import Cluster
+from support.programs import write_program
 
 pytestmark = pytest.mark.docker
 
@@ -49,3 +51,19 @@ def test_a_head_with_no_job_tells_its_workers(slim):
             cluster.start(rank, "typo.sh")
         assert cluster.exit_codes() == [64, 64, 64]
         assert "'typo.sh', which is not on PATH" in cluster.log(2)
+
+
+@pytest.mark.long
+def test_on_tractorun_the_head_is_asked_of_its_library(slim, tmp_path):
+    """A stand-in for the library, whose real call needs a YTsaurus cluster."""
+    write_program(tmp_path / "tractorun/backend/generic.py", "class GenericBackend: pass")
+    toolbox = "import os\ndef prepare_and_get_toolbox(backend): os.environ['MASTER_ADDR'] = 'algo-1'"
+    write_program(tmp_path / "tractorun/run.py", toolbox)
+    with Cluster(slim, size=2) as cluster:
+        for rank in range(2):
+            config = {"mesh": {"node_count": 2, "process_per_node": 1}, "node_index": rank}
+            (tmp_path / f"{rank}.json").write_text(json.dumps(json.dumps(config)))
+            env = {"SM_HOSTS": "", "SM_CURRENT_HOST": "", "TRACTO_CONFIG": f"/job/{rank}.json", "PYTHONPATH": "/job"}
+            cluster.start(rank, "printenv", "RLBOOT_HEAD", env=env, options=[f"--volume={tmp_path}:/job:ro"])
+        assert cluster.exit_codes() == [0, 0]
+        assert cluster.log(0).startswith("algo-1\n")

@@ -83,7 +83,7 @@ def test_an_unknown_name_in_a_template_is_an_error(tmp_path, monkeypatch):
 
 @given(st.text(st.sampled_from("a '\"`$\\;&#<{}%\n\r\u2028é"), max_size=12))
 def test_a_requirement_stays_one_word_of_one_instruction(tail):
-    target, requirement = targets.find("slim"), f"git+https://example.invalid/{tail}x"
+    target, requirement = targets.find("slim"), f"git+ssh:{tail}x"
     try:
         text = render.dockerfile(target, Extras.checked([requirement], None))
     except BadInputError:

@@ -86,7 +86,8 @@ class Role(ABC):
 
     def _set_environment(self) -> None:
         node = self.node
-        node.env = {**_DEFAULTS, **node.env, "RLBOOT_REHEARSE": str(int(node.settings.rehearse))}
+        node.env = {**_DEFAULTS, **node.env}
+        node.env.pop("RLBOOT_REHEARSE", None)
         stacks.prepare(node)
         if unknown := sorted(node.settings.skip.difference(preflight.NAMES)):
             say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, but the names are {', '.join(preflight.NAMES)}")
@@ -94,7 +95,7 @@ class Role(ABC):
             node.env["RLBOOT_ENGINE"] = node.image.engine
         if node.settings.rehearse:
             say("REHEARSAL: this job runs on CPUs. It says nothing of kernels, GPU memory, NCCL or the rollout engine.")
-            node.env |= node.trainer.rehearsal_env(node.env)
+            node.env |= {"RLBOOT_REHEARSE": "1", **node.trainer.rehearsal_env(node.env)}
 
     def _handle_signals(self) -> None:
         loop = asyncio.get_running_loop()
