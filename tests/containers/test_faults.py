@@ -89,6 +89,7 @@ def test_an_unknown_user_on_a_read_only_root_prints_megabytes_of_noise_and_orpha
     assert cluster.exit_codes() == [0, 0, 0]
 
 
+@long
 def test_a_reset_a_stranger_and_a_passed_signal_disturb_nothing(cluster, ends):
     job = ["sh", "-c", "trap 'echo got USR1' USR1; " + WAIT_FOR_A_FILE[2]]
     token = {"RLBOOT_TOKEN": "right"}
@@ -142,7 +143,7 @@ def test_every_node_names_the_one_that_never_came(cluster, ends, came, absent):
     ends(69, *came, saying=absent)
 
 
-@pytest.mark.parametrize("victim", [2, 0], ids=["worker", "head"])
+@pytest.mark.parametrize("victim", [2, pytest.param(0, marks=long)], ids=["worker", "head"])
 def test_a_killed_node_ends_the_others(cluster, ends, victim):
     # This job fails the moment that a peer goes, as a collective would. The loss must still be the verdict.
     running(cluster, "sh", "-c", f"{WAIT_FOR_A_FILE[2]}; exit 1")
@@ -168,6 +169,7 @@ def test_a_job_that_stops_ray_itself_has_lost_nothing(cluster, ends):
     assert "the job ran `ray stop`" in cluster.log(0)
 
 
+@long
 def test_a_node_that_is_cut_off_is_lost_and_knows_it(cluster, ends):
     running(cluster, env={"RLBOOT_LOST_TIMEOUT": "6"})
     since = time.time()
@@ -250,6 +252,7 @@ def test_a_failed_job_is_explained_on_every_node(cluster, ends):
     assert cluster.report(2)["evidence"] == "ModuleNotFoundError: No module named 'absent'"
 
 
+@long
 def test_attaching_to_a_running_cluster_stops_nothing(cluster):
     token = {"RAY_AUTH_TOKEN": "0123456789abcdef"}
     running(cluster, env=token)
