@@ -1,22 +1,22 @@
 """Warn of a silent job, and in the end give up on it, saving what shows why it hung."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 from rlboot import probes, stacks
 from rlboot.console import say
 from rlboot.explain.causes import BY_ID
+from rlboot.facts import Facts
 from rlboot.job import Job
 from rlboot.node import Node
 from rlboot.observer import Observer
 from rlboot.report import save
 from rlboot.verdict import Outcome, Verdict
-from rlboot.wording import node_label
 
 _FIRST_WARNING_SECONDS = 600
 _FOLDER = "stacks"
 
-WorkersStacks = Callable[[], Awaitable[Mapping[int, str]]]
+WorkersStacks = Callable[[], Awaitable[list[tuple[Facts, str]]]]
 
 
 async def until_stalled(node: Node, job: Job, observer: Observer) -> None:
@@ -43,20 +43,22 @@ async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersSta
     folder = node.output / _FOLDER
     say(f"{silent}. Saving every node's stacks to {folder}.")
     own, others, demands = await asyncio.gather(stacks.dump(node), workers_stacks(), _pending_demands(node))
-    dumps = {node.facts.rank: own, **others}
-    for rank, text in dumps.items():
-        save(folder / f"node-{rank}.txt", text)
+    dumps = [(node.facts, own), *others]
+    for member, text in dumps:
+        save(folder / f"node-{member.rank}.txt", text)
     listed = ["Ray did not answer."] if demands is None else demands or ["None."]
     save(folder / "ray-demands.txt", "\n".join(listed) + "\n")
     return _diagnose(node, observer, silent, dumps, demands or [])
 
 
-def _diagnose(node: Node, observer: Observer, silent: str, dumps: Mapping[int, str], demands: list[str]) -> Verdict:
+def _diagnose(
+    node: Node, observer: Observer, silent: str, dumps: list[tuple[Facts, str]], demands: list[str]
+) -> Verdict:
     folder = node.output / _FOLDER
-    for rank, text in dumps.items():
+    for member, text in dumps:
         if frame := node.trainer.blocked_reward_in(text):
-            message = f"{silent}: its reward function is blocked on {node_label(rank, node.cluster.host(rank))}."
-            fix = f"Give what it waits for a timeout. Its stack is in {folder}/node-{rank}.txt."
+            message = f"{silent}: its reward function is blocked on {member.label}."
+            fix = f"Give what it waits for a timeout. Its stack is in {folder}/node-{member.rank}.txt."
             return Outcome.STALLED.because(message, fix, cause="reward-blocked", evidence=frame)
     if (found := observer.explainer.explanation()) and not (demands and found.cause == "unschedulable"):
         return Outcome.STALLED.because(

@@ -3,11 +3,12 @@
 import asyncio
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rlboot import command, probes
 from rlboot.console import say
+from rlboot.facts import Facts
 from rlboot.node import Node
 from rlboot.roles.base import Role, announce
 from rlboot.supervisor import Supervisor
@@ -66,5 +67,5 @@ class Attached(Role):
             await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
 
 
-async def _no_stacks() -> Mapping[int, str]:
-    return {}
+async def _no_stacks() -> list[tuple[Facts, str]]:
+    return []

@@ -124,9 +124,10 @@ class Head(Role):
         )
         await ray_node.start_head(node, port, self.prepare_for_ray(self._invitation))
 
-    async def _workers_stacks(self) -> dict[int, str]:
+    async def _workers_stacks(self) -> list[tuple[Facts, str]]:
         self._hub.announce(topics.STALL, True)
-        return await self._hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
+        dumps = await self._hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
+        return [(self._hub.peers[rank].facts, text) for rank, text in dumps.items()]
 
     async def _tell_of_ray_stop(self) -> None:
         await self.node.job_stopped_ray.wait()
