@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot.lines import plain
+
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
@@ -72,7 +74,7 @@ class Processes:
                 signal_groups(self.descendants(child.pid), signal.SIGKILL)
             log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
             exit_code = child.exit_code.result() if child.exit_code.done() else 124
-            return Finished(child.pid, exit_code, log.read().decode(errors="replace").strip())
+            return Finished(child.pid, exit_code, plain(log.read()).decode(errors="replace").strip())
 
     def exit_of(self, pid: int) -> "asyncio.Future[int]":
         """The exit code of a child or of an adopted orphan; 128+N if signal N kills it."""

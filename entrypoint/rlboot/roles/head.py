@@ -49,6 +49,7 @@ class Head(Role):
             self._hub.announce(topics.RAY, self._invitation)
             device_tests = node.background(devices.test(node, self._members))
             gpus = await ray_node.await_cluster(node, self.membership.nodes, sum(m.ray_gpus for m in self._members))
+            await self._hub.collect(topics.READY)
         with node.phases.timing("preflight"):
             await device_tests
         node.background(self._tell_of_ray_stop())

@@ -6,6 +6,7 @@ from rlboot.report import Report
 from rlboot.verdict import Verdict
 
 RAY = Topic("ray", Invitation)  # head: my Ray is up, so join it
+READY = Topic("ready", bool)  # worker: my Ray is up, and I am watching it
 ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
 RAY_STOPPED = Topic("ray-stopped", bool)  # head: the job ran `ray stop`, so expect your Ray to end
 STALL = Topic("stall", bool)  # head: the job has gone silent; where do your processes stand?

@@ -34,6 +34,7 @@ class Worker(Role):
             invitation = await channel.hear(topics.RAY)
         with node.phases.timing("ray"):
             await ray_node.start_worker(node, invitation.address, self.prepare_for_ray(invitation))
+        channel.post(topics.READY.message(True))
         say(f"Ray is up on {node.facts.address}. The job's output is in the head's log.")
 
     async def conclude(self, cause: Verdict) -> Verdict:
