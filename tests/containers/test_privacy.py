@@ -31,10 +31,22 @@ def unhex(text):
     return bytes.fromhex(text.replace("\\x", ""))
 
 
+def whole_calls(trace):
+    """strace splits a call in two when another thread's comes between."""
+    begun = {}
+    for line in trace.splitlines():
+        thread = line.partition(" ")[0]
+        if line.endswith("<unfinished ...>"):
+            begun[thread] = line
+        else:
+            yield begun.pop(thread, "") + line
+    yield from begun.values()
+
+
 def contacts(trace):
     """The addresses dialled or sent to, and the names looked up."""
     addresses, names, peers = set(), set(), {}
-    for call in trace.splitlines():
+    for call in whole_calls(trace):
         if not (found := re.search(r" (connect|send\w+)\(\d+<(TCP|UDP)\w*:\[(\S*?)\]>", call)):
             continue
         verb, protocol, socket = found.groups()
