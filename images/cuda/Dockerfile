@@ -7,10 +7,11 @@ COPY templates/build/online /installers/
 # Debian's packages are not pinned: its archive keeps only the newest version of each.
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     /installers/online apt-install ca-certificates python3-pip
+# Without legacy-certs, Debian's pip crashes on an HTTPS index that is named by its IP address.
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     --mount=source=images/cuda/installers.lock,target=/lock \
     /installers/online pip install --no-cache-dir --no-deps --require-hashes --root-user-action=ignore \
-        --target /installers --requirement /lock
+        --use-deprecated=legacy-certs --target /installers --requirement /lock
 COPY templates/build/install_conda.py /installers/
 
 FROM installers AS python
