@@ -10,8 +10,7 @@ from rlboot.explain.causes import CAUSES
 from rlboot.platforms import PLATFORMS
 from rlboot.preflight import checks, devices, fixes
 from rlboot.settings import Settings, variable_of
-from rlboot.trainers.trl import Trl
-from rlboot.trainers.verl import Verl
+from rlboot.trainers import KINDS
 from rlboot.verdict import Outcome
 
 PAGES = [Path(__file__).parents[1] / "README.md", *sorted(Path(__file__).parent.glob("*.md"))]
@@ -51,11 +50,13 @@ TABLES = {
         ["Name", "When"],
         (
             *([_code(check.name), check.meaning] for check in checks.CHECKS),
-            *([_code(name), meaning] for name, meaning in devices.TESTS.items()),
+            *([_code(name), test.meaning] for name, test in devices.TESTS.items()),
         ),
     ),
-    "launcher": _table(["Name", "What it does"], ([_code(name), meaning] for name, meaning in Verl.checks.items())),
-    "trl": _table(["Name", "What it does"], ([_code(name), meaning] for name, meaning in Trl.checks.items())),
+    **{
+        name: _table(["Name", "What it does"], ([_code(check), meaning] for check, meaning in kind.checks.items()))
+        for name, kind in KINDS.items()
+    },
     "causes": _table(["Id", "What happened", "Fix"], ([_code(c.id), c.summary, c.fix] for c in CAUSES)),
 }
 

@@ -1,6 +1,11 @@
 #!/usr/bin/env bash
-# GRPO with verl:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k grpo.sh [KEY=VALUE...]
+# GRPO with verl, sized to the cluster. It reads MODEL, DATA and CHECKPOINTS.
+# Arguments go to verl, and win over the settings here. `--cfg job` prints them all.
+#
+# Example:
+#   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k grpo.sh trainer.total_epochs=2
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/lib/help.sh"
 source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh" "$@"
 
 settings+=(

@@ -1,7 +1,11 @@
 #!/usr/bin/env bash
-# PPO with verl:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k ppo.sh [KEY=VALUE...]
-# The critic starts from MODEL too, unless CRITIC names another.
+# PPO with verl, sized to the cluster. It reads MODEL, DATA, CRITIC and CHECKPOINTS.
+# Arguments go to verl, and win over the settings here. `--cfg job` prints them all.
+#
+# Example:
+#   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k ppo.sh trainer.total_epochs=2
 set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/lib/help.sh"
 source "$(dirname "${BASH_SOURCE[0]}")/lib/verl.sh" "$@"
 
 CRITIC=${CRITIC:-$model}

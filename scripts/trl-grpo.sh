@@ -1,8 +1,12 @@
 #!/usr/bin/env bash
-# GRPO with TRL:   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k SHARDING=zero2 trl-grpo.sh [--FLAG VALUE...]
-# Of two flags with one name, the later wins, so the user's come last.
+# GRPO with TRL, sized to the cluster. It reads MODEL, DATA, CHECKPOINTS and SHARDING (zero2, zero3, fsdp or none).
+# Arguments go to TRL, and win over the flags here.
+#
+# Example:
+#   MODEL=Qwen/Qwen2.5-0.5B-Instruct DATA=/data/gsm8k trl-grpo.sh --learning_rate 2e-6
 set -euo pipefail
 lib=$(dirname "${BASH_SOURCE[0]}")/lib
+source "$lib/help.sh"
 given=" $*"
 model_key=--model_name_or_path data_key=--dataset_name
 is_overridden() { [[ $given == *" $1"[\ =]* ]]; }

@@ -30,9 +30,8 @@ _ROLES: dict[str, tuple[type[Role], type[Role]]] = {
 
 def boot(arguments: Sequence[str]) -> int:
     verdict = asyncio.run(_live(arguments))
-    signal.signal(
-        signal.SIGTERM, signal.SIG_IGN
-    )  # a launcher sends it when the first node exits, and it would be the code
+    # A launcher sends it when the first node exits, and it would become the exit code.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return verdict.exit_code
 
 

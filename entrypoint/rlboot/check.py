@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from rlboot import command, launch, probes, trainers
+from rlboot import command, folders, launch, probes, trainers
+from rlboot.findings import DEFAULT, NOT_CHECKED, PROBLEM, Finding, problem, refusal
 from rlboot.image import Image
-from rlboot.launch import NOT_CHECKED, Finding, Launch
+from rlboot.launch import Launch
 from rlboot.lines import plain
 from rlboot.processes import describe_exit
 from rlboot.settings import Settings
@@ -22,6 +23,7 @@ from rlboot.trainers import Trainer
 from rlboot.verdict import Outcome, VerdictError
 from rlboot.wording import count
 
+COMMAND = "command"  # marks the finding that the job's program is missing
 _SECONDS_TO_REACH_THE_TRAINER = 60
 _POLL_SECONDS = 0.02
 
@@ -30,13 +32,16 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
     image = Image.load()
     trainer = trainers.of(image)
     if not trainer.checks:
-        return unchecked("This image has no trainer whose settings rlbake knows.")
+        return unchecked("This image has no trainer whose settings rlbake knows.", "Try the job with `rlbake run`.")
+    if absent := _absent_from_the_image(arguments):
+        lack = problem(f"The image has no {absent}.", "Correct the name, or bake it in with `rlbake build --src`.")
+        return Launch((replace(lack, check=COMMAND),))
     try:
         job = command.resolve(arguments, os.environ)
     except VerdictError as error:
-        return unchecked(error.verdict.message)
+        return unchecked(error.verdict.message, error.verdict.fix)
     if only_trainers and not trainer.is_started_by(job):
-        return unchecked("The command does not plainly start the trainer.")
+        return unchecked("The command does not plainly start the trainer.", "`rlbake check` runs it to find out.")
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "launch.json")
         own = {launch.VARIABLE: str(record), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
@@ -46,17 +51,23 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         return _capture(job, env, record)
 
 
+def _absent_from_the_image(arguments: Sequence[str]) -> str | None:
+    """The program or script, if its name is relative. An absolute path may be one that the platform mounts."""
+    named = command.script_in(arguments) if list(arguments[:1]) != ["train"] else None
+    return named if named and not named.startswith("/") and not command.find(named) else None
+
+
 def _under_torchrun(trainer: Trainer, job: Sequence[str], env: dict[str, str], record: Path, gpus: list[int]) -> Launch:
     settings, names = Settings.read(env), [f"node-{rank}" for rank in range(len(gpus))]
     model = trainer.served_model(job, env, settings)
     try:
         plan = plans.make(gpus, names, model, _heads_of(model, env) if model else None, settings)
     except VerdictError as error:
-        return Launch((launch.problem(error.verdict.message, error.verdict.fix),))
+        return Launch((problem(error.verdict.message, error.verdict.fix),))
     result = _capture(
         trainer.on_each_node(job), env | plans.trainer_variables(plan, plan.layout.shares[0], settings), record
     )
-    return replace(result, findings=(Finding(launch.DEFAULT, plan.layout.table(names)), *result.findings))
+    return replace(result, findings=(Finding(DEFAULT, plan.layout.table(names)), *result.findings))
 
 
 def _heads_of(model: str, env: dict[str, str]) -> tuple[int, int] | None:
@@ -65,19 +76,19 @@ def _heads_of(model: str, env: dict[str, str]) -> tuple[int, int] | None:
     return plans.heads_in(probes.reply_in(done.stdout))
 
 
-def unchecked(reason: str) -> Launch:
-    return Launch((Finding(NOT_CHECKED, reason),), is_checked=False)
+def unchecked(reason: str, fix: str) -> Launch:
+    return Launch((Finding(NOT_CHECKED, reason, fix),), is_checked=False)
 
 
 def exit_code(result: Launch) -> int:
-    return Outcome.REFUSED.exit_code if launch.refusal(result.findings) else 0
+    return Outcome.REFUSED.exit_code if refusal(result.findings) else 0
 
 
 def describe(result: Launch, *, as_json: bool) -> str:
     if as_json:
         about = {"passed": not exit_code(result), "is_checked": result.is_checked}
         return json.dumps({**about, "findings": [asdict(finding) for finding in result.findings]})
-    problems = sum(finding.kind == launch.PROBLEM for finding in result.findings)
+    problems = sum(finding.kind == PROBLEM for finding in result.findings)
     ending = "The job can work, as far as its settings show." if result.is_checked else "The job was not checked."
     return "\n".join([*map(str, result.findings), f"Refused: {count(problems, 'problem')}." if problems else ending])
 
@@ -100,7 +111,7 @@ def _capture(job: Sequence[str], env: Mapping[str, str], record: Path) -> Launch
                 job, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
             )
         except OSError as error:
-            return unchecked(f"Could not start {job[0]}: {error.strerror}.")
+            return unchecked(f"Could not start {job[0]}: {error.strerror}.", "Check its first line.")
     while not record.exists() and child.poll() is None and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     code = child.poll()
@@ -110,9 +121,12 @@ def _capture(job: Sequence[str], env: Mapping[str, str], record: Path) -> Launch
         return result
     ending = f"was still running after {_SECONDS_TO_REACH_THE_TRAINER} s" if code is None else describe_exit(code)
     said = _last_line(log)
-    return unchecked(
-        f"The command never reached the trainer: it {ending}." + (f" It last said: {said}" if said else "")
-    )
+    if code == Outcome.BAD_USAGE.exit_code and said.partition(": ")[0] in (
+        path.name for path in folders.RECIPES.glob("*.sh")
+    ):
+        return Launch((problem(said, "Pass the job's variables with -e."),))
+    message = f"The command never reached the trainer: it {ending}." + (f" It last said: {said}" if said else "")
+    return unchecked(message, "Give it the variables (-e) and files (-v) that it needs. It has no network here.")
 
 
 def _last_line(log: Path) -> str:

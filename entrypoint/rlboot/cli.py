@@ -3,13 +3,14 @@
 import argparse
 import json
 import os
+import shutil
 import socket
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from rlboot import check, console, smoke
+from rlboot import check, console, folders, smoke
 from rlboot.boot import boot
 from rlboot.command import SHELLS
 from rlboot.explain.logfile import describe, explain_file
@@ -22,8 +23,9 @@ _DESCRIPTION = """\
 Find this node's peers, form a Ray cluster, and run COMMAND once, on the head.
 Every node exits with the job's code. With no COMMAND, or with `train`, the job is $TRAIN_SCRIPT.
 
-example, on each of two nodes:
+example, on first-host and on one more:
   RLBOOT_NODES=2 RLBOOT_RANK=0 RLBOOT_HEAD=first-host rlboot grpo.sh trainer.total_epochs=1
+  RLBOOT_NODES=2 RLBOOT_RANK=1 RLBOOT_HEAD=first-host rlboot grpo.sh trainer.total_epochs=1
 """
 # How long rlboot waits, at its end, for a reader that takes none of its output.
 _SECONDS_FOR_A_STUCK_READER = 120
@@ -31,7 +33,7 @@ _SECONDS_FOR_A_STUCK_READER = 120
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.capitalize()}.", f"See `{self.prog} --help`.")
+        raise UsageError(f"{message[:1].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 
 def main() -> NoReturn:
@@ -52,10 +54,12 @@ def _run(arguments: list[str]) -> int:
         return boot(arguments[1:])
     if len(arguments) == 1 and Path(first).name in SHELLS and os.isatty(0):
         _become_shell(first)
+    if arguments[1:] in (["-h"], ["--help"]) and (recipe := shutil.which(Path(first).name, path=folders.RECIPES)):
+        os.execv(recipe, arguments)  # it needs no cluster
     if first in _SUBCOMMANDS or first.startswith("-"):
         end = arguments.index("--") if first == "check" and "--" in arguments else len(arguments)
         options = _parser().parse_args(arguments[:end], argparse.Namespace(job=arguments[end + 1 :]))
-        return _SUBCOMMANDS[options.subcommand](options)
+        return _SUBCOMMANDS[options.subcommand][0](options)
     return boot(arguments)
 
 
@@ -68,10 +72,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     subcommands = parser.add_subparsers(prog="rlboot", title="subcommands", dest="subcommand", required=True)
     made = {}
-    for name, function in _SUBCOMMANDS.items():
-        made[name] = subcommands.add_parser(name, help=function.__doc__, description=function.__doc__)
+    for name, (function, example) in _SUBCOMMANDS.items():
+        made[name] = subcommands.add_parser(
+            name,
+            help=function.__doc__,
+            description=function.__doc__,
+            epilog=f"example:\n  rlboot {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         made[name].add_argument("--json", action="store_true", help="print one JSON object")
-    made["check"].add_argument("--nodes", type=int, default=1, metavar="N")
+    made["check"].add_argument("--nodes", type=int, default=1, metavar="N", help="how many nodes [1]")
     made["check"].add_argument("--gpus", type=int, required=True, metavar="G", help="on each node")
     made["check"].add_argument("--gpu-memory", type=int, default=0, metavar="MIB", help="of each GPU")
     made["check"].add_argument("--only-trainers", action="store_true", help="run no command that may be anything else")
@@ -125,7 +135,14 @@ def _smoke(options: argparse.Namespace) -> int:
     return int(not results.passed)
 
 
-_SUBCOMMANDS = {"check": _check, "discover": _discover, "explain": _explain, "info": _info, "smoke": _smoke}
+# Each with the arguments of its example.
+_SUBCOMMANDS = {
+    "check": (_check, "--nodes 4 --gpus 8 -- grpo.sh"),
+    "discover": (_discover, "--json"),
+    "explain": (_explain, "runs/demo/logs/node-0.log"),
+    "info": (_info, "--json"),
+    "smoke": (_smoke, "--tier gpu"),
+}
 
 
 def _show(text: str) -> int:

@@ -3,18 +3,20 @@
 import atexit
 import codecs
 import os
+import re
 import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
+from rlboot import folders
 from rlboot.lines import decoded
 from rlboot.verdict import UsageError
 
 SHELLS = ("bash", "sh", "dash", "zsh")
-USER_CODE = Path("/opt/ml/code")
 _LARGEST_SCRIPT = 1024 * 1024
 
 
@@ -29,10 +31,22 @@ def resolve(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
             "Give a command, as in `docker run IMAGE grpo.sh`, or set TRAIN_SCRIPT. `rlboot --help` says more.",
         )
     try:
-        words = [script] if _find(script) else shlex.split(script)
+        words = [script] if find(script) else shlex.split(script)
     except ValueError as error:
         raise UsageError(f"TRAIN_SCRIPT is not a command: {str(error).lower()}.", "Close its quotes.") from error
     return _startable([*words, *arguments[1:]], "TRAIN_SCRIPT")
+
+
+def script_in(command: Sequence[str]) -> str | None:
+    """The file that a shell or Python is given, or else the program itself."""
+    is_interpreted = command and re.fullmatch(rf"{'|'.join(SHELLS)}|python[\d.]*", Path(command[0]).name)
+    return next((word for word in (command[1:2] if is_interpreted else command[:1]) if not word.startswith("-")), None)
+
+
+def without_env(command: Sequence[str]) -> list[str]:
+    """The program and its arguments, out from behind any `env NAME=VALUE`."""
+    words = [part for word in command[:2] for part in (word.split() if word.startswith("-S ") else [word])]
+    return list(dropwhile(lambda word: Path(word).name in ("env", "-S") or "=" in word, [*words, *command[2:]]))
 
 
 def script_text(word: str) -> str:
@@ -45,7 +59,7 @@ def script_text(word: str) -> str:
 
 
 def _startable(words: list[str], source: str) -> list[str]:
-    program = _find(words[0])
+    program = find(words[0])
     if program is None:
         raise UsageError(
             f"{source} names {words[0]!r}, which is not on PATH, nor in {Path.cwd()}.",
@@ -59,11 +73,11 @@ def _startable(words: list[str], source: str) -> list[str]:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", "Make it readable.") from error
 
 
-def _find(name: str) -> Path | None:
+def find(name: str) -> Path | None:
     if found := shutil.which(name):
         return Path(found).absolute()
     # os.path.isfile, unlike Path.is_file, takes a name too long for a file in its stride.
-    return next((path for path in (Path.cwd() / name, USER_CODE / name) if os.path.isfile(path)), None)  # noqa: PTH113
+    return next((path for path in (Path.cwd() / name, folders.CODE / name) if os.path.isfile(path)), None)  # noqa: PTH113
 
 
 def _launcher(program: Path) -> list[str]:

@@ -2,10 +2,15 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 
 LONGEST_LINE = 64 * 1024
 _OVERLAP = 512
-_COLOUR = re.compile(rb"(?:\x1b|#033|\\x1b|\\033|\\u001[bB]|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
+# By their first byte. A pattern that starts with plain text is many times faster than one that starts with a choice.
+_COLOURS = {
+    first: re.compile(re.escape(first) + rest + rb"\[[0-9;?]{0,32}[A-Za-z]")
+    for first, rest in {b"\x1b": b"", b"#": b"033", b"\\": b"(?:x1b|033|u001[bB])", b"^": rb"\["}.items()
+}
 
 
 class LineBlocks:
@@ -15,7 +20,8 @@ class LineBlocks:
         self._rest = bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
-        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # progress bars end their lines with CR
+        if b"\r" in chunk:  # as progress bars end their lines
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = chunk.rfind(b"\n") + 1
         if end:
             block, self._rest = bytes(self._rest) + chunk[:end], bytearray(chunk[end:])
@@ -32,7 +38,17 @@ class LineBlocks:
 
 def plain(block: bytes) -> bytes:
     """Text without colour codes, whether they are raw or were escaped by a log collector."""
-    return _COLOUR.sub(b"", block)
+    for first, colour in _COLOURS.items():
+        block = colour.sub(b"", block) if first in block else block
+    return block
+
+
+def lines_with(phrase: str, block: bytes) -> Iterator[tuple[int, str]]:
+    """Each line that holds the phrase, without colour, and where it starts. The other lines cost next to nothing."""
+    end = 0
+    while (at := block.find(phrase.encode(), end)) >= 0:
+        start, end = block.rfind(b"\n", 0, at) + 1, block.find(b"\n", at) + 1 or len(block)
+        yield start, plain(block[start:end]).decode(errors="replace")
 
 
 def decoded(content: bytes) -> str:

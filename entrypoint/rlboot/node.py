@@ -98,6 +98,5 @@ class Node:
             self.decide(Outcome.LOST.because(f"rlboot failed on {self.facts.label}: {error}.", fix))
         elif error:
             evidence = "".join(traceback.format_exception(error))[-4000:]
-            self.decide(
-                Outcome.LOST.because(f"rlboot failed on {self.facts.label}.", "It is a bug.", evidence=evidence)
-            )
+            fix = "It is a bug. Report it with this log, and start the job again."
+            self.decide(Outcome.LOST.because(f"rlboot failed on {self.facts.label}.", fix, evidence=evidence))

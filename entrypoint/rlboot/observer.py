@@ -3,7 +3,8 @@
 import time
 
 from rlboot.console import say
-from rlboot.explain.explainer import Explainer
+from rlboot.explain.backlog import Backlog
+from rlboot.lines import plain
 from rlboot.report import Step
 from rlboot.silence import Silence
 from rlboot.trainers import Trainer
@@ -16,7 +17,7 @@ class Observer:
     def __init__(self, trainer: Trainer, stall_timeout: float | None) -> None:
         self._trainer = trainer
         self._steps: dict[int, Step] = {}
-        self.explainer = Explainer()
+        self.backlog = Backlog()
         self.silence = Silence(stall_timeout, trainer.status_line, time.monotonic)
         self.has_heard_the_trainer = False
         self.swallowed_errors = self.last_step = 0
@@ -26,15 +27,15 @@ class Observer:
         return tuple(step for _number, step in sorted(self._steps.items()))
 
     def read(self, block: bytes) -> None:
+        block = plain(block)
         self.silence.hear(block)
         self.has_heard_the_trainer = self.has_heard_the_trainer or self._trainer.speaks_in(block)
-        if steps := self._trainer.steps_in(block):
-            self.explainer.next_step()
+        steps = self._trainer.steps_in(block)
         for step in steps:
             self._steps[step.step], self.last_step = step, step.step
             if len(self._steps) > _MOST_STEPS:
                 del self._steps[next(iter(self._steps))]
-        self.explainer.read(block)
+        self.backlog.add(block, has_a_step=bool(steps))
         self._count_swallowed(self._trainer.swallowed_errors_in(block))
 
     def swallowed_warning(self) -> str:

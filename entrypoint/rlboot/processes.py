@@ -4,11 +4,12 @@ import asyncio
 import ctypes
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ _POLL_SECONDS = 0.02
 _SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
 _OUTPUT_KEPT = 64 * 1024
 _LINES_QUOTED = 15
+
+Cue = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -64,11 +67,21 @@ class Processes:
         self._started[child.pid] = child
         return Child(child.pid, self.exit_of(child.pid))
 
-    async def run(self, command: Sequence[str], env: Mapping[str, str], timeout: float) -> Finished:
-        """Run a helper, and keep the end of its output. One that runs out of time is killed, and gets code 124."""
+    async def run(
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, cue: Cue | None = None
+    ) -> Finished:
+        """Run a helper, and keep the end of its output. One that runs out of time is killed, and gets code 124.
+
+        With a cue, the helper can do its imports, and then wait for a line on stdin. Its time starts with that line.
+        """
         # A file, not a pipe, because daemons that the helper leaves behind would hold a pipe open.
         with tempfile.TemporaryFile() as log:
-            child = self.spawn(command, env, log.fileno(), log.fileno(), subprocess.DEVNULL)
+            ours, its = socket.socketpair()
+            with ours, its:
+                child = self.spawn(command, env, log.fileno(), log.fileno(), its.fileno())
+                if cue:
+                    await cue()
+                    ours.send(b"\n")
             await asyncio.wait([child.exit_code], timeout=timeout)
             if not child.exit_code.done():
                 signal_groups(self.descendants(child.pid), signal.SIGKILL)
@@ -126,7 +139,8 @@ def as_a_shell_has_it(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
-def describe_exit(code: int) -> str:
+def describe_exit(returncode: int) -> str:
+    code = as_a_shell_has_it(returncode)
     if code - 128 in set(signal.Signals):
         return f"was killed by {signal.Signals(code - 128).name}"
     return f"exited with code {code}"

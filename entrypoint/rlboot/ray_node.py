@@ -9,7 +9,7 @@ from pathlib import Path
 from rlboot import interfaces, probes
 from rlboot.image import distribution
 from rlboot.node import Node
-from rlboot.processes import command_line, describe_exit, last_lines
+from rlboot.processes import Cue, command_line, describe_exit, last_lines
 from rlboot.verdict import Outcome, VerdictError
 from rlboot.wording import count
 
@@ -37,11 +37,12 @@ async def start_head(node: Node, port: int, options: list[str]) -> None:
         *([f"--ray-client-server-port={interfaces.free_port()}"] if has_client_server else []),
         *([f"--dashboard-host={dashboard}"] if dashboard else ["--include-dashboard=false"]),
     ]
-    await _start(node, [*head, *options], ("gcs_server", "raylet"))
+    await _start(node, [*head, *options], ("gcs_server", "raylet"), cue=lambda: asyncio.sleep(0))
 
 
-async def start_worker(node: Node, address: str, options: list[str]) -> None:
-    await _start(node, [f"--address={address}", *options], ("raylet",))
+async def start_worker(node: Node, address: str, options: list[str], cue: Cue) -> None:
+    """Ray is imported at once, while the head's still starts. It joins on the cue."""
+    await _start(node, [f"--address={address}", *options], ("raylet",), cue)
 
 
 async def await_cluster(node: Node, nodes: int, gpus: int) -> list[int]:
@@ -62,12 +63,12 @@ def temp_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("RAY_TMPDIR") or env.get("TMPDIR") or "/tmp", "ray")
 
 
-async def _start(node: Node, options: list[str], daemons: tuple[str, ...]) -> None:
+async def _start(node: Node, options: list[str], daemons: tuple[str, ...], cue: Cue) -> None:
     command = [*probes.command("ray_cli"), "start", f"--node-ip-address={node.facts.address}"]
     # Ports of the system's choosing never clash with another Ray on the same host.
     command += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0", *options]
     env = {name: value for name, value in node.env.items() if name != "RAY_ADDRESS"}
-    started = await node.processes.run(command, env, SECONDS_TO_START)
+    started = await node.processes.run(command, env, SECONDS_TO_START, cue)
     # `ray start` has exited, so its daemons are now rlboot's own children, and their deaths come as signals.
     running = {process.name: process.pid for process in node.processes.descendants(started.pid)}
     if started.exit_code != 0 or not running.keys() >= set(daemons):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from rlboot import folders
 from rlboot.verdict import UsageError
 
 
@@ -77,7 +78,7 @@ class Settings:
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
     )
-    model_dir: Path = _setting(Path("/opt/ml/model"), Path, "The folder for the trained model, on the head.")
+    model_dir: Path = _setting(folders.MODEL, Path, "The folder for the trained model, on the head.")
     rehearse: bool = _setting(False, _switch, "1 runs the job on CPUs.", shown="0")
     skip: frozenset[str] = _setting(frozenset(), _names, "Checks to skip, with commas between.", shown="none")
     dashboard: str | None = _setting(

@@ -7,6 +7,7 @@ from rlboot.lines import plain
 
 DEFAULT_SECONDS = 2 * 3600
 _TIMES_THE_LONGEST_SILENCE = 5
+_LINE = re.compile(rb"[^\n]+")
 
 # What Ray and its autoscaler print every so often, whether or not the job gets anywhere.
 _CHATTER = re.compile(
@@ -42,7 +43,7 @@ class Silence:
         self._longest, self._since = max(self._longest, self.seconds), self._clock()
 
     def hear(self, block: bytes) -> None:
-        if any(self._is_progress(plain(line)) for line in block.split(b"\n") if line):
+        if any(self._is_progress(plain(line[0])) for line in _LINE.finditer(block)):
             self.end()
 
     def _is_progress(self, line: bytes) -> bool:

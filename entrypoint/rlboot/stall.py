@@ -7,10 +7,10 @@ from rlboot import probes, stacks
 from rlboot.console import say
 from rlboot.explain.causes import BY_ID
 from rlboot.facts import Facts
+from rlboot.files import save
 from rlboot.job import Job
 from rlboot.node import Node
 from rlboot.observer import Observer
-from rlboot.report import save
 from rlboot.verdict import Outcome, Verdict
 
 _FIRST_WARNING_SECONDS = 600
@@ -46,12 +46,10 @@ async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersSta
     dumps = [(node.facts, own), *others]
     for member, text in dumps:
         save(folder / f"node-{member.rank}.txt", text)
-    listed = ["Ray did not answer."] if demands is None else demands or ["None."]
-    save(folder / "ray-demands.txt", "\n".join(listed) + "\n")
-    return _diagnose(node, observer, silent, dumps, demands or [])
+    return await _diagnose(node, observer, silent, dumps, demands)
 
 
-def _diagnose(
+async def _diagnose(
     node: Node, observer: Observer, silent: str, dumps: list[tuple[Facts, str]], demands: list[str]
 ) -> Verdict:
     folder = node.output / _FOLDER
@@ -60,7 +58,7 @@ def _diagnose(
             message = f"{silent}: its reward function is blocked on {member.label}."
             fix = f"Give what it waits for a timeout. Its stack is in {folder}/node-{member.rank}.txt."
             return Outcome.STALLED.because(message, fix, cause="reward-blocked", evidence=frame)
-    if (found := observer.explainer.explanation()) and not (demands and found.cause == "unschedulable"):
+    if (found := await observer.backlog.explanation()) and not (demands and found.cause == "unschedulable"):
         return Outcome.STALLED.because(
             f"{silent}. {found.summary}", found.fix, cause=found.cause, evidence=found.evidence
         )
@@ -72,6 +70,11 @@ def _diagnose(
     return Outcome.STALLED.because(f"{silent} on {node.facts.label}. The cause is unknown.", fix)
 
 
-async def _pending_demands(node: Node) -> list[str] | None:
+async def _pending_demands(node: Node) -> list[str]:
+    """What the job waits for Ray to give it, which is also saved."""
+    if node.trainer.runtime != "ray":
+        return []
     answer = (await probes.run(node.processes, node.env, stacks.SECONDS_ALLOWED, "demands")).answer
-    return answer if isinstance(answer, list) else None
+    listed = (answer or ["None."]) if isinstance(answer, list) else ["Ray did not answer."]
+    save(node.output / _FOLDER / "ray-demands.txt", "\n".join(listed) + "\n")
+    return answer if isinstance(answer, list) else []

@@ -19,6 +19,10 @@ from rlboot.wording import count
 
 # When the cluster is broken there is nothing left for the job to save.
 _SECONDS_TO_END_A_DOOMED_JOB = 0.5
+_NOT_FOLLOWED = (
+    "the trainer was started in a way that rlboot cannot follow, so no model was exported."
+    " Start it with a recipe, `python -m verl.trainer.main_ppo` or `torchrun -m trl.scripts.grpo`."
+)
 
 
 def cluster_variables(gpus_by_node: Sequence[int]) -> dict[str, str]:
@@ -45,14 +49,15 @@ class Supervisor:
         node = self._node
         self._observer.silence.begin()
         job = self._job = Job(node.processes, command, {**env, "RLBOOT_OUTPUT": str(node.output)}, self._observer.read)
+        node.background(self._observer.backlog.work_off())
         watching = node.background(self._watch_for_a_stall(job))
         exit_code = await job.wait()
         watching.cancel()
-        verdict = self._judge(exit_code, members)
+        verdict = await self._judge(exit_code, members)
         if record := node.env.get(launch.VARIABLE):
             self._launch = launch.Launch.read(Path(record))
             if not self._launch and self._observer.metrics:
-                say("warning: the trainer was started in a way that rlboot cannot follow, so no model was exported")
+                say(f"warning: {_NOT_FOLLOWED}")
         last_step = self._observer.last_step
         return self._launch.amend(verdict, last_step) if self._launch else verdict
 
@@ -82,14 +87,14 @@ class Supervisor:
             await stall.until_stalled(self._node, job, self._observer)
             self._node.decide(await stall.post_mortem(self._node, self._observer, self._workers_stacks))
 
-    def _judge(self, exit_code: int, members: Sequence[Facts]) -> Verdict:
+    async def _judge(self, exit_code: int, members: Sequence[Facts]) -> Verdict:
         observer = self._observer
         if exit_code == 0:
             return Verdict(
                 "succeeded", 0, "The job finished.", observer.swallowed_warning() if observer.swallowed_errors else ""
             )
         ending = f"The job {describe_exit(exit_code)} on {self._node.facts.label}."
-        if not (found := observer.explainer.explanation()):
+        if not (found := await observer.backlog.explanation()):
             is_kill = exit_code == 128 + signal.SIGKILL
             hint = "That is often the kernel, short of memory." if is_kill else "See its output on that node."
             return Verdict("failed", exit_code, f"{ending} The cause is unknown.", hint)

@@ -89,7 +89,6 @@ if __name__ == "__main__":
         main()
     except checkpoints.CannotResumeError as error:
         if record := os.environ.get(launch.VARIABLE):
-            refused = launch.problem(str(error), "", "checkpoint-incomplete")
-            launch.Launch((refused,)).write(Path(record))
-        launch.say(str(error))
+            launch.Launch((error.finding,)).write(Path(record))
+        launch.say(str(error.finding))
         sys.exit(Outcome.REFUSED.exit_code)

@@ -10,7 +10,7 @@ def intercept() -> None:
     """If this is torchrun, about to start TRL's GRPO script, check the flags and add those that are missing."""
     program = sys.orig_argv[len(sys.orig_argv) - len(sys.argv)]
     at = next((place for place, word in enumerate(sys.argv) if word in _TRAINERS), None)
-    if at and os.path.basename(program) in ("torchrun", "torch.distributed.run"):  # noqa: PTH119 (pathlib is slow to import)
+    if at and "PET_NNODES" in os.environ and program.rpartition("/")[2] in ("torchrun", "torch.distributed.run"):
         from trl_launch import launcher
 
         sys.argv += launcher.prepare(sys.argv[1:at], sys.argv[at + 1 :])

@@ -1,14 +1,13 @@
 """Between torchrun's command line and its ranks: fill in what is missing, and refuse what cannot work."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from rlboot import launch
-from rlboot.launch import DEFAULT, NOT_CHECKED, PROBLEM, REHEARSAL, WARNING, Finding, Launch
+from rlboot.findings import DEFAULT, NOT_CHECKED, REHEARSAL, Finding
+from rlboot.launch import Launch
 from rlboot.settings import Settings
 from trl_launch import rules
 from trl_launch.flags import Flags
@@ -25,16 +24,11 @@ def prepare(torchruns: Sequence[str], trainers: Sequence[str]) -> list[str]:
         added = list(_additions(flags, env, settings))
         here, ranks = _sizes(Flags(torchruns), env)
         job = rules.Job(flags, ranks, env, here)
-        found = [
-            replace(f, kind=WARNING) if f.kind == PROBLEM and f.check in settings.skip else f for f in rules.apply(job)
-        ]
+        found = [each.waived() if each.check in settings.skip else each for each in rules.apply(job)]
         result = Launch((*added, *found))
     except Exception as error:  # such as a value of a kind that the trainer has better words for
         result = Launch((*added, Finding(NOT_CHECKED, f"Could not read the flags: {error}")), is_checked=False)
-    result.write(Path(env[launch.VARIABLE]))
-    if "RLBOOT_CHECK" in env:
-        signal.pause()
-    if refusal := launch.tell(result.findings):
+    if refusal := result.announce(Path(env[launch.VARIABLE])):
         sys.stderr.flush()
         os._exit(refusal.exit_code)  # this early, SystemExit is a fatal error
     return [finding.message for finding in added]

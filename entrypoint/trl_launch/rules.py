@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from rlboot.launch import NOT_CHECKED, PROBLEM, WARNING, Finding, nearest, problem, warning
+from rlboot.findings import NOT_CHECKED, Finding, nearest, problem, warning
 from trl_launch.flags import Flags
 
 _READ = "1.20."  # the versions whose source the rules come from
@@ -24,8 +24,10 @@ class Job:
 
 def apply(job: Job) -> list[Finding]:
     found = [replace(finding, check=name) for name, rule in RULES.items() for finding in rule(job)]
-    is_known = metadata.version("trl").startswith(_READ)
-    return [each if is_known or each.kind != PROBLEM else replace(each, kind=WARNING) for each in found]
+    if (version := metadata.version("trl")).startswith(_READ):
+        return found
+    doubt = warning(f"The rules are those of TRL {_READ}x. This is {version}, so they only warn.")
+    return [doubt, *map(Finding.waived, found)]
 
 
 def _batches(job: Job) -> Iterator[Finding]:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlboot import launch
-from rlboot.launch import NOT_CHECKED, WARNING, Finding, Launch
+from rlboot.findings import NOT_CHECKED, WARNING, Finding
+from rlboot.launch import Launch
 from rlboot.processes import as_a_shell_has_it
 from rlboot.settings import Settings
 from verl_launch import plan
@@ -29,10 +30,7 @@ def main(program: list[str], arguments: list[str]) -> int:
     planned = _plan(program, arguments, settings, record, is_only_a_check=is_only_a_check)
     # What an earlier launch of the same job exported, or failed to, still stands.
     result = replace(Launch.read(record) or Launch(), findings=planned.findings, is_checked=planned.is_checked)
-    result.write(record)
-    if is_only_a_check:
-        signal.pause()
-    if refusal := launch.tell(planned.findings):
+    if refusal := result.announce(record):
         return refusal.exit_code
 
     code = _train([sys.executable, *program, *planned.arguments], env)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot.launch import DEFAULT, Finding, warning
+from rlboot.findings import DEFAULT, Finding, warning
 from verl_launch import datasets
 from verl_launch.checkpoints import disk, owner
 from verl_launch.job import Job

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot import folders
 from rlboot.settings import Settings
 from verl_launch.nodes import Nodes
 
@@ -42,7 +43,7 @@ class Place:
     @property
     def checkpoints(self) -> str:
         """The folder that the platform keeps."""
-        return self.env.get("CHECKPOINTS", "").strip().rstrip("/") or "/opt/ml/checkpoints"
+        return self.env.get("CHECKPOINTS", "").strip().rstrip("/") or str(folders.CHECKPOINTS)
 
     def path(self, named: str) -> Path:
         """As the trainer's actors will read it. They do not follow a script's `cd`."""

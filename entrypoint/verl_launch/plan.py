@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from rlboot.launch import NOT_CHECKED, PROBLEM, WARNING, Finding, problem, refusal, warning
+from rlboot.findings import NOT_CHECKED, Finding, problem, refusal, warning
 from verl_launch import defaults, rehearsal, rules, wandb_login
-from verl_launch.checkpoints import export, keeper, resume
+from verl_launch.checkpoints import export, keeper, owner, resume
 from verl_launch.checkpoints.export import Export
 from verl_launch.config import Config
 from verl_launch.job import Job
@@ -28,6 +28,7 @@ class Stage:
     name: str  # in RLBOOT_SKIP
     run: Callable[[Job], Iterable[Finding]]
     is_vital: bool = False  # if it breaks, the job must not go on without it
+    holds_for_any_verl: bool = False
 
 
 def _rules(job: Job) -> list[Finding]:
@@ -42,6 +43,7 @@ _STAGES = (
     Stage("shrink", rehearsal.shrink, is_vital=True),
     Stage("defaults", defaults.hydras_folder),
     Stage("defaults", defaults.saving),
+    Stage("resume", owner.refuse_a_clash, holds_for_any_verl=True),
     Stage("resume", resume.prepare, is_vital=True),
     Stage("keeper", keeper.enlist),
     Stage("export", export.remarks),
@@ -61,7 +63,9 @@ def make(arguments: Sequence[str], verl: Verl, place: Place) -> Plan:
     if verl.version != READ:
         findings.append(warning(f"The rules are those of verl {READ}. This is {verl.version}, so they only warn."))
     for stage in (stage for stage in _STAGES if stage.name not in place.skip):
-        findings += [_heeded(job, replace(each, check=each.check or stage.name)) for each in _guarded(stage, job)]
+        findings += [
+            _heeded(replace(each, check=each.check or stage.name), stage, job) for each in _guarded(stage, job)
+        ]
         if refusal(findings):
             return Plan(arguments, tuple(findings))
     return Plan(job.config.arguments, tuple(findings), None if "export" in place.skip else export.plan(job))
@@ -76,7 +80,7 @@ def _guarded(stage: Stage, job: Job) -> Iterable[Finding]:
         yield problem(message, "Check the nodes' disks, and that setting.", is_certain=stage.is_vital)
 
 
-def _heeded(job: Job, finding: Finding) -> Finding:
+def _heeded(finding: Finding, stage: Stage, job: Job) -> Finding:
     """A problem is only a warning if the user waved it aside, or if this verl may have other rules."""
-    is_waived = job.verl.version != READ or finding.check in job.place.skip
-    return replace(finding, kind=WARNING) if finding.kind == PROBLEM and is_waived else finding
+    is_in_doubt = job.verl.version != READ and not stage.holds_for_any_verl
+    return finding.waived() if is_in_doubt or finding.check in job.place.skip else finding

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlboot.facts import memory_limit
-from rlboot.launch import REHEARSAL, Finding, problem
+from rlboot.findings import REHEARSAL, Finding, problem
 from verl_launch import datasets
 from verl_launch.job import ENGINES, MODELS, Job
 from verl_launch.nodes import Nodes, Parcel

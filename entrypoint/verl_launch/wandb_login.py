@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rlboot.launch import DEFAULT, Finding
+from rlboot.findings import DEFAULT, Finding
 from verl_launch.job import Job
 
 FOR_WORKERS = "ray_kwargs.ray_init.runtime_env.env_vars"

@@ -1,6 +1,7 @@
 import pytest
 
 from rlboot.command import resolve
+from rlboot.trainers.trl import Trl
 from support.programs import run
 
 SHELL = 'set -eu\nwords=(ran "$@")\necho "${words[*]} beside $(cat "$(dirname "$0")/neighbour")"\n'
@@ -46,3 +47,8 @@ def test_a_command_beats_train_script_and_its_words_stay_words():
 
 def test_a_long_inline_script_is_not_taken_for_a_file():
     assert run(*resolve(["bash", "-c", "echo " + "x" * 5000], {})).stdout == "x" * 5000 + "\n"
+
+
+@pytest.mark.parametrize("before", [[], ["env", "A=1"], ["/usr/bin/env", "-S", "A=1"]])
+def test_a_python_script_gets_torchrun_from_behind_env(before):
+    assert Trl().on_each_node([*before, "python3", "train.py"])[0] == "torchrun"

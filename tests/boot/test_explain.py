@@ -1,13 +1,19 @@
+import asyncio
 import gzip
 import json
+import os
 import random
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from rlboot.explain import backlog
 from rlboot.explain.causes import CAUSES
 from rlboot.explain.explainer import Explainer
 from rlboot.explain.logfile import explain_file
+from rlboot.explain.sieve import Sieve
 from support.programs import rlbake, rlboot, run
 
 ACTOR = "\x1b[36m(WorkerDict pid=7, ip=192.0.2.2)\x1b[0m "
@@ -188,6 +194,44 @@ def test_rlboots_own_verdict_beats_what_the_job_said_as_it_died():
     assert (found.cause, found.evidence) == ("node-lost", "Lost node 2 (algo-3).")
 
 
+PHRASES = sorted(
+    {sign.phrase.lower().encode() for cause in CAUSES for sign in cause.signs} | {b"error 404 from the hub"}
+)
+
+
+@given(st.lists(st.one_of(st.sampled_from(PHRASES), st.sampled_from(PHRASES).map(bytes.upper), st.binary(max_size=9))))
+def test_the_sieve_finds_what_plain_searches_do(pieces):
+    text = b"".join(pieces)
+    assert Sieve(PHRASES).found_in(text) == {phrase for phrase in PHRASES if phrase in text.lower()}
+
+
+@pytest.mark.parametrize("disk", ["roomy", "a small ring", "full"])
+@pytest.mark.parametrize("at", [0, 17, 39])
+def test_a_cause_in_a_flood_is_found_wherever_it_stands(monkeypatch, disk, at):
+    if disk == "a small ring":
+        monkeypatch.setattr(backlog, "LARGEST", 150_000)
+    elif disk == "full":
+        monkeypatch.setattr(backlog.tempfile, "TemporaryFile", lambda **options: open("/dev/full", "r+b", **options))  # noqa: PTH123, SIM115
+    output = backlog.Backlog()
+    for number in range(40):
+        output.add(f"{OOM * (number == at)}\n".encode() + b"noise\n" * (6000 + 100 * number), has_a_step=False)
+    assert asyncio.run(output.explanation()).evidence == OOM
+
+
+def test_a_flood_leaves_the_disk_once_it_has_passed():
+    async def flood():
+        output = backlog.Backlog()
+        working = asyncio.create_task(output.work_off())
+        for has_a_step in (False, True, True):
+            output.add(f"{OOM * (not has_a_step)}\n".encode() + b"noise\n" * 9000, has_a_step=has_a_step)
+        while os.fstat(output._file.fileno()).st_size:
+            await asyncio.sleep(0.01)
+        working.cancel()
+        return await output.explanation()
+
+    assert asyncio.run(asyncio.wait_for(flood(), 60)) is None  # it trained past that
+
+
 def test_a_running_job_is_not_blamed_for_what_it_survived():
     explainer = Explainer()
     explainer.read(f"{OOM}\n".encode())
@@ -195,13 +239,6 @@ def test_a_running_job_is_not_blamed_for_what_it_survived():
     assert explainer.explanation().cause == "gpu-oom"
     explainer.next_step()
     assert explainer.explanation() is None
-
-
-def test_no_phrase_has_a_digit_since_lines_are_sampled_without_them():
-    phrases = [
-        text for known in CAUSES for sign in known.signs for text in (sign.phrase, *sign.log_has, *sign.log_lacks)
-    ]
-    assert [phrase for phrase in phrases if any(map(str.isdigit, phrase))] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

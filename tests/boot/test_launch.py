@@ -1,6 +1,7 @@
 import pytest
 
-from rlboot.launch import Finding, Launch
+from rlboot.findings import Finding
+from rlboot.launch import Launch
 from rlboot.verdict import Outcome, Verdict
 
 FINISHED, FAILED = Verdict("succeeded", 0, "The job finished."), Verdict("failed", 3, "The job failed.")

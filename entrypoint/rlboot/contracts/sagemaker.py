@@ -10,18 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlboot import command, probes
+from rlboot import command, probes, trainers
 from rlboot.console import say
 from rlboot.contracts import hyperparameters
 from rlboot.contracts.base import Contract
 from rlboot.facts import Facts, usable_cpus
+from rlboot.files import save
+from rlboot.folders import ML
+from rlboot.image import Image
 from rlboot.platforms import Cluster, Surroundings
 from rlboot.platforms.base import json_object
 from rlboot.processes import Processes, last_lines
-from rlboot.report import save
 from rlboot.verdict import Outcome, Verdict, VerdictError
 
-ML = Path("/opt/ml")
 _SECONDS_TO_FETCH = 900
 _SECONDS_TO_INSTALL = 1800
 _COMPILED_TOGETHER = ("torch", "vllm", "sglang", "flash-attn")
@@ -53,7 +54,8 @@ class SageMaker(Contract):
         if is_script_mode:
             script = next(filter(Path.is_file, (Path.cwd() / program, ML / "code" / program)), program)
             words = [*[sys.executable] * program.endswith(".py"), str(script), *arguments[1:]]  # whatever its shebang
-        return [*command.resolve(words, env), *hyperparameters.as_arguments(given, flags=is_script_mode)]
+        as_flags = is_script_mode or trainers.of(Image.load()).takes_flags
+        return [*command.resolve(words, env), *hyperparameters.as_arguments(given, flags=as_flags)]
 
     def record(self, verdict: Verdict) -> None:
         """SageMaker shows only the start of this file, and may take any node's."""

@@ -3,8 +3,7 @@
 import os
 from contextlib import suppress
 
-from rlboot import probes
-from rlboot.command import USER_CODE
+from rlboot import folders, probes
 from rlboot.contracts.base import Contract
 from rlboot.facts import Facts
 from rlboot.platforms import Cluster
@@ -18,5 +17,5 @@ class Tractorun(Contract):
         if not cluster.head:  # a single node, which had no need to ask. The client shows no output until it has.
             await probes.run(processes, env, _SECONDS_TO_REPORT, "tractorun_head")
         with suppress(OSError):
-            if any(USER_CODE.iterdir()):
-                os.chdir(USER_CODE)
+            if any(folders.CODE.iterdir()):
+                os.chdir(folders.CODE)

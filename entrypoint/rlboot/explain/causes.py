@@ -23,10 +23,15 @@ class Cause:
     summary: str
     fix: str
     signs: tuple[Sign, ...]
+    is_survivable: bool  # a job can meet it and train on, so it stops counting once a training step follows
+    kills_nodes: bool  # it can take a whole node down, so it explains the loss of one
 
 
-def _cause(cause_id: str, summary: str, fix: str, *signs: Sign | str) -> Cause:
-    return Cause(cause_id, summary, fix, tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs))
+def _cause(
+    cause_id: str, summary: str, fix: str, *signs: Sign | str, is_survivable: bool = False, kills_nodes: bool = False
+) -> Cause:
+    whole = tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs)
+    return Cause(cause_id, summary, fix, whole, is_survivable, kills_nodes)
 
 
 _CACHE_PATH = r"/\.?triton([_-]?cache|/)|/\.aiter|aiter[\w/-]{0,30}/(jit|build)|inductor[_/]"
@@ -45,6 +50,7 @@ CAUSES = (
         "uncorrectable NVLink error",
         Sign("NVRM: Xid", unless=r"\): (13|31|43|45),"),  # those four are a program's own doing
         "fallen off the bus",
+        kills_nodes=True,
     ),
     _cause(
         "driver-too-old",
@@ -113,12 +119,14 @@ CAUSES = (
         "No space left on device",
         "Disk quota exceeded",
         "PytorchStreamWriter failed writing file",
+        kills_nodes=True,
     ),
     _cause(
         "open-files",
         "A process ran out of file descriptors.",
         "Raise the container's limit: --ulimit nofile=65536.",
         "Too many open files",
+        kills_nodes=True,
     ),
     _cause(
         "thread-limit",
@@ -127,6 +135,7 @@ CAUSES = (
         Sign("Resource temporarily unavailable", near=r"pthread_create|thread: Resource"),
         "libgomp: Thread creation failed",
         "can't start new thread",
+        kills_nodes=True,
     ),
     _cause(
         "host-oom",
@@ -137,6 +146,7 @@ CAUSES = (
         Sign("oom-kill", unless=r"oom-kill(er)?-disable"),
         "oom_kill event",
         Sign("OOMKilled", unless=r"OOMKilled\W+false"),
+        kills_nodes=True,
     ),
     _cause(
         "kv-cache-too-small",
@@ -184,6 +194,7 @@ CAUSES = (
         "A Python module is not installed.",
         "Add it to the image with `rlbake build --pip`.",
         Sign("ModuleNotFoundError: No module named", must_be_raised=True),
+        is_survivable=True,
     ),
     _cause(
         "batch-arithmetic",
@@ -249,6 +260,7 @@ CAUSES = (
             for phrase in ("We couldn't connect to", "LocalEntryNotFoundError", "GatedRepoError")
         ),
         Sign("Client Error", near=r"\b(401|429) Client Error", unless="retrying", must_be_raised=True),
+        is_survivable=True,
     ),
     _cause(
         "missing-file",
@@ -257,6 +269,7 @@ CAUSES = (
         Sign("Repo id must be in the form", near=r": '(/|\.|~|[^'/]*/[^'/]*/)"),
         Sign("Repo id must use alphanumeric chars", near=r": '(/|\.|~)"),
         Sign("FileNotFoundError", near=r"FileNotFoundError(: |\(.)", unless=r"/psm_|/mp-", must_be_raised=True),
+        is_survivable=True,
     ),
     _cause(
         "no-gpu-visible",
@@ -266,6 +279,7 @@ CAUSES = (
         Sign("Found no NVIDIA driver", must_be_raised=True),
         Sign("Total available GPUs", near=r"Total available GPUs 0(\.0)? "),
         "no GPUs found",
+        is_survivable=True,
     ),
     _cause(
         "port-in-use",
@@ -275,6 +289,7 @@ CAUSES = (
             Sign(phrase, unless=r"\bretry|trying (port|again)|\bwarning\b")
             for phrase in ("EADDRINUSE", "Address already in use", "server socket has failed to listen")
         ),
+        is_survivable=True,
     ),
     _cause(
         "network-interface",
@@ -284,12 +299,14 @@ CAUSES = (
         "Unable to find address for:",
         "no socket interface found",
         Sign("Using the loopback address as fallback", log_has=_PEER_FAILED, is_weak=True),
+        is_survivable=True,
     ),
     _cause(
         "reward-error",
         "The reward function raised an exception.",
         "Correct it. verl drops each prompt for which it fails.",
         Sign("RewardLoopWorker.compute_score()", near=r"RayTaskError", is_weak=True, quotes_exception=True),
+        is_survivable=True,
     ),
     _cause(
         "unschedulable",
@@ -297,6 +314,7 @@ CAUSES = (
         "Take trainer.nnodes and trainer.n_gpus_per_node from RLBOOT_GPU_NODES and RLBOOT_GPUS_PER_NODE.",
         "is less than total desired GPUs",
         Sign("No available node types can fulfill resource request", is_weak=True),
+        is_survivable=True,
     ),
     _cause(
         "node-lost",
@@ -330,9 +348,3 @@ CAUSES = (
 )
 
 BY_ID = {cause.id: cause for cause in CAUSES}
-
-# A job can meet these and train on, so they stop counting once a training step follows them.
-SURVIVABLE = {"missing-module", "hub-access", "missing-file", "no-gpu-visible", "port-in-use", "network-interface"}
-SURVIVABLE |= {"reward-error", "unschedulable"}
-# These can take a whole node down, so they explain its loss.
-KILL_NODES = {"gpu-hardware", "disk-full", "open-files", "thread-limit", "host-oom"}

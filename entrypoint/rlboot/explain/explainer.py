@@ -4,26 +4,28 @@ import re
 from dataclasses import dataclass, replace
 
 from rlboot.explain import shards
-from rlboot.explain.causes import BY_ID, CAUSES, KILL_NODES, SURVIVABLE, Cause, Sign
+from rlboot.explain.causes import BY_ID, CAUSES, Cause, Sign
 from rlboot.explain.matching import first_exception, first_match
 from rlboot.explain.quotations import Samples
+from rlboot.explain.sieve import Sieve
 from rlboot.lines import plain
+from rlboot.trainers import KINDS
 
-_DIGITS = b"0123456789"
 _TRACEBACK_BYTES = 64 * 1024
 
-_STEPPED = (b"critic/score/mean", b"'reward_std': ")  # verl's, and TRL's
-_FINISHED = (b"final validation metrics", b"rlboot: succeeded (exit ")
-_CRASHED = (b"error executing job with overrides", b"hydra_full_error=", b"childfailederror", b"rlboot: failed (exit ")
+_STEPPED = tuple(phrase for kind in KINDS.values() for phrase in kind.at_a_step)
+_FINISHED = (*(phrase for kind in KINDS.values() for phrase in kind.at_the_end), b"rlboot: succeeded (exit ")
+_CRASHED = (*(phrase for kind in KINDS.values() for phrase in kind.at_a_crash), b"rlboot: failed (exit ")
 _VERDICT = b" (exit "
 _VERDICT_LINE = re.compile(rb"rlboot: ([a-z-]{1,20}) \(exit [0-9]{1,3}(?:, ([a-z-]{1,40}))?\): ([^\n]{1,2000})")
 _RAISED = re.compile(r"(Error|Exception)(\(\w+\))?: ")
 
-_SIGNS = sorted(
-    ((cause, sign) for cause in CAUSES for sign in cause.signs), key=lambda pair: pair[1].is_weak
-)  # by rank
+# By rank.
+_SIGNS = sorted(((cause, sign) for cause in CAUSES for sign in cause.signs), key=lambda pair: pair[1].is_weak)
+_SIGNS_PHRASES = [sign.phrase.lower().encode() for _, sign in _SIGNS]
 _MARKS = {phrase.lower().encode() for _, sign in _SIGNS for phrase in (*sign.log_has, *sign.log_lacks)} | {*_CRASHED}
-_PHRASES = {sign.phrase.lower().encode() for _, sign in _SIGNS} | {*_FINISHED, _VERDICT, *shards.PHRASES}
+_PHRASES = {*_SIGNS_PHRASES, *_FINISHED, _VERDICT, *shards.PHRASES}
+_SIEVE = Sieve({*_PHRASES, *_MARKS, *_STEPPED})
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Explainer:
 
     def read(self, block: bytes) -> None:
         """Take a block of whole lines."""
-        self._scan(self._samples.remove(block))
+        self._scan(self._samples.remove(plain(block)))
 
     def next_step(self) -> None:
         """A running job took a step, so it survived what came before. Ray forwards lines late: keep one step's."""
@@ -68,7 +70,7 @@ class Explainer:
             return found or verdict
         # These verdicts say how the job ended. The log may know why.
         is_vague = self._outcome in ("failed", "stopped") or verdict.cause == "stalled"
-        return found if is_vague or (self._outcome == "lost" and found.cause in KILL_NODES) else verdict
+        return found if is_vague or (self._outcome == "lost" and BY_ID[found.cause].kills_nodes) else verdict
 
     def _best_finding(self) -> Explanation | None:
         crashed = self._marks.intersection(_CRASHED)
@@ -79,27 +81,22 @@ class Explainer:
                 return self._explain(cause, finding.evidence)
         return None
 
-    def _scan(self, block: bytes) -> None:
-        # Most lines differ only in their numbers. Looking at one of each kind rules out nearly every phrase.
-        kinds = dict(zip(block.translate(None, _DIGITS).split(b"\n"), block.split(b"\n"), strict=True))
-        sample = plain(b"\n".join(kinds.values())).lower()
-        self._marks |= {mark for mark in _MARKS - self._marks if mark in sample}
-        present = {phrase for phrase in _PHRASES if phrase in sample}
-        if not present and not self._open_traceback:
-            if any(phrase in sample for phrase in _STEPPED):
+    def _scan(self, text: bytes) -> None:
+        present = _SIEVE.found_in(text)
+        self._marks |= present & _MARKS
+        if not present & _PHRASES and not self._open_traceback:
+            if present.intersection(_STEPPED):
                 self._outlive(everything=False)
             return
-        text = plain(block)
         lowered = text.lower()
         self._follow_traceback(text)
         if present.intersection(shards.PHRASES):
             self._shards.read(lowered)
         start = 0
-        for at, is_finish in sorted((lowered.rfind(phrase), phrase in _FINISHED) for phrase in _STEPPED + _FINISHED):
-            if at >= 0:
-                self._find_signs(text[start:at], lowered[start:at], present)
-                self._outlive(everything=is_finish)
-                start = at
+        for at, phrase in sorted((lowered.rfind(each), each) for each in present.intersection(_STEPPED + _FINISHED)):
+            self._find_signs(text[start:at], lowered[start:at], present)
+            self._outlive(everything=phrase in _FINISHED)
+            start = at
         self._find_signs(text[start:], lowered[start:], present)
         if _VERDICT in present:
             for outcome, cause, sentence in _VERDICT_LINE.findall(text)[-1:]:
@@ -107,15 +104,13 @@ class Explainer:
 
     def _outlive(self, *, everything: bool) -> None:
         for rank, finding in self._findings.items():
-            if everything or _SIGNS[rank][0].id in SURVIVABLE:
+            if everything or _SIGNS[rank][0].is_survivable:
                 self._findings[rank] = replace(finding, is_outlived=True)
 
     def _find_signs(self, text: bytes, lowered: bytes, present: set[bytes]) -> None:
-        for rank, (_cause, sign) in enumerate(_SIGNS):
-            known = self._findings.get(rank)
-            if sign.phrase.lower().encode() not in present or (
-                known and known.step == self._step and not known.is_outlived
-            ):
+        for rank in (rank for rank, phrase in enumerate(_SIGNS_PHRASES) if phrase in present):
+            known, sign = self._findings.get(rank), _SIGNS[rank][1]
+            if known and known.step == self._step and not known.is_outlived:
                 continue
             if match := first_match(sign, text, lowered):
                 self._findings[rank] = _Finding(match.evidence, self._step)
@@ -133,7 +128,8 @@ class Explainer:
             self._findings[rank] = replace(found, evidence=f"{found.evidence}\n{exception}")
 
     def _note_verdict(self, outcome: str, cause: str, sentence: str) -> None:
-        fix = BY_ID[cause].fix if cause in BY_ID else sentence
+        # Where the cluster did not form, no trainer ran, and the sentence ends with the better fix.
+        fix = BY_ID[cause].fix if cause in BY_ID and outcome != "not-formed" else sentence
         self._outcome, self._verdict = outcome, Explanation(cause, sentence, fix, sentence) if cause else None
 
     def _has_context(self, sign: Sign) -> bool:
@@ -146,3 +142,9 @@ class Explainer:
         if cause.id == "checkpoint-world-size" and self._shards.size_is_unchanged(evidence):
             cause = BY_ID["checkpoint-incomplete"]
         return Explanation(cause.id, cause.summary, cause.fix, evidence)
+
+
+def explain_text(text: str) -> Explanation | None:
+    explainer = Explainer()
+    explainer.read(f"{text}\n".encode(errors="replace"))
+    return explainer.explanation()

@@ -1,6 +1,8 @@
 """Explain a log that someone saved: plain or gzipped, UTF-8 or UTF-16, of any size."""
 
 import codecs
+import gzip
+import io
 import itertools
 import json
 import sys
@@ -8,14 +10,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from rlboot.explain.explainer import Explainer, Explanation
 from rlboot.lines import LineBlocks
 from rlboot.verdict import UsageError
 
 _CHUNK = 256 * 1024
-_GZIP = 16 + zlib.MAX_WBITS
+_UNKNOWN = """\
+cause     unknown: the log shows none of the known causes of failure
+next      Give it the head's whole log, or look for the first traceback there."""
 
 
 def explain_file(name: str) -> Explanation | None:
@@ -37,26 +41,20 @@ def describe(explanation: Explanation | None, *, as_json: bool) -> str:
     if as_json:
         return json.dumps({key: getattr(explanation, key, None) for key in ("cause", "evidence", "fix", "summary")})
     if explanation is None:
-        return "cause     unknown: the log shows none of the known causes of failure"
+        return _UNKNOWN
     rows = {"cause": f"{explanation.cause}: {explanation.summary}", "evidence": explanation.evidence}
     rows["fix"] = explanation.fix
     return "\n".join(f"{key:<10}" + text.replace("\n", "\n" + " " * 10) for key, text in rows.items())
 
 
 def _unpacked(file: BinaryIO) -> Iterator[bytes]:
-    chunk = file.read(_CHUNK)
-    if not chunk.startswith(b"\x1f\x8b"):
-        yield chunk
-        yield from iter(lambda: file.read(_CHUNK), b"")
+    buffered = io.BufferedReader(cast(io.RawIOBase, file))
+    if not buffered.peek(2).startswith(b"\x1f\x8b"):
+        yield from iter(lambda: buffered.read(_CHUNK), b"")
         return
-    inflater = zlib.decompressobj(_GZIP)
-    with suppress(zlib.error):  # a log that was cut short or damaged still has a beginning
-        while chunk:
-            yield inflater.decompress(chunk, _CHUNK)
-            chunk = (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or file.read(_CHUNK)
-            if inflater.eof:  # rotated logs are often joined end to end
-                inflater = zlib.decompressobj(_GZIP)
-        yield inflater.flush()
+    # A log that was cut short or damaged still has a beginning.
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.GzipFile(fileobj=buffered) as unzipped:
+        yield from iter(lambda: unzipped.read1(_CHUNK), b"")
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:

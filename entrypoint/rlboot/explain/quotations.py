@@ -2,8 +2,6 @@
 
 import re
 
-from rlboot.lines import plain
-
 _LOG_FIELD = rb"(?!(?:log|msg|message|text|textPayload|error|stderr|reason|detail)\b)"
 # What stands before a phrase, on its line, when the phrase is only being quoted.
 _QUOTING = re.compile(
@@ -45,7 +43,7 @@ class Samples:
         if not self._held and b"[prompt]" not in block and b"[response]" not in block:
             return block
         kept: list[bytes] = []
-        for line in plain(block).splitlines(keepends=True):
+        for line in block.splitlines(keepends=True):
             kept += self._sort(line)
             self._lines, self._bytes = (self._lines + 1, self._bytes + len(line)) if self._held else (0, 0)
             if self._lines > _MOST_HELD_LINES or self._bytes > _MOST_HELD_BYTES:

@@ -2,47 +2,37 @@
 
 from dataclasses import replace
 
-from rlboot.platforms import (
-    azureml,
-    batch,
-    indexed_job,
-    kubeflow,
-    lws,
-    manual,
-    ray,
-    sagemaker,
-    single,
-    skypilot,
-    slurm,
-    torch,
-    tractorun,
-    vertex,
-)
 from rlboot.platforms.base import Cluster, Platform, Surroundings, disagreement
+from rlboot.plugins import offered_as
 
 __all__ = ["PLATFORMS", "Cluster", "Surroundings", "discover", "platform_of"]
 
 # The first with a marker present decides. What is wrong there is an error, never a reason to try the next.
-PLATFORMS: tuple[Platform, ...] = (
-    manual.PLATFORM,
-    ray.PLATFORM,  # a script that has started its own cluster means it
-    sagemaker.PLATFORM,
-    tractorun.PLATFORM,
-    skypilot.PLATFORM,  # on Slurm, it leaves Slurm's variables set
-    slurm.PLATFORM,
-    batch.PLATFORM,
-    vertex.PLATFORM,
-    azureml.PLATFORM,
-    kubeflow.PLATFORM,  # its pods also have JOB_COMPLETION_INDEX
-    lws.PLATFORM,
-    indexed_job.PLATFORM,
-    torch.PLATFORM,  # several of the above set its variables too, with other meanings
-    single.PLATFORM,
+_ORDER = (
+    "manual",
+    "ray",  # a script that has started its own cluster means it
+    "sagemaker",
+    "tractorun",
+    "skypilot",  # on Slurm, it leaves Slurm's variables set
+    "slurm",
+    "batch",
+    "vertex",
+    "azureml",
+    "kubeflow",  # its pods also have JOB_COMPLETION_INDEX
+    "lws",
+    "indexed_job",
+    "*",  # any module that is not named here
+    "torch",  # several of the above set its variables too, with other meanings
+    "single",
+)
+_BY_MODULE = offered_as("PLATFORM", __name__)
+PLATFORMS: tuple[Platform, ...] = tuple(
+    _BY_MODULE[module] for module in sorted(_BY_MODULE, key=lambda name: _ORDER.index(name if name in _ORDER else "*"))
 )
 
 
 def platform_of(around: Surroundings) -> Platform:
-    return next((platform for platform in PLATFORMS if platform.is_present(around)), single.PLATFORM)
+    return next((platform for platform in PLATFORMS if platform.is_present(around)), PLATFORMS[-1])
 
 
 def discover(around: Surroundings) -> Cluster:

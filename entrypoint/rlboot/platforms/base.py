@@ -12,6 +12,7 @@ from typing import Any
 
 from rlboot.verdict import UsageError, Verdict
 
+CORRECT_OR_OVERRIDE = "Correct it, or set RLBOOT_NODES, RLBOOT_RANK and RLBOOT_HEAD in its place."
 MOST_NODES = 10_000
 _HOST = re.compile(r"(\w|::)[\w.:%-]*|\[[\w:.%]+\](:[0-9]+)?")
 _LARGEST_FILE = 4 * 1024 * 1024
@@ -150,7 +151,7 @@ class Platform:
 def whole_number(value: object, source: str) -> int:
     text = str(value).strip()
     if not (text.isascii() and text.isdigit() and len(text) < 10):
-        raise UsageError(f"{source} is {text[:40]!r}, which is not a whole number.", "Correct it.")
+        raise UsageError(f"{source} is {text[:40]!r}, which is not a whole number.", CORRECT_OR_OVERRIDE)
     return int(text)
 
 
@@ -168,11 +169,11 @@ def checked_rank(rank: int, source: str, nodes: int, size_source: str) -> int:
 
 def checked_hosts(hosts: object, source: str) -> tuple[str, ...]:
     if not isinstance(hosts, Sequence) or isinstance(hosts, str) or not all(isinstance(host, str) for host in hosts):
-        raise UsageError(f"{source} is missing, or is not a list of host names.", "Correct it.")
+        raise UsageError(f"{source} is missing, or is not a list of host names.", CORRECT_OR_OVERRIDE)
     names = tuple(filter(None, (host.strip() for host in hosts)))
     checked_size(len(names), source)
     if odd := [name for name in names if not _HOST.fullmatch(name)]:
-        raise UsageError(f"{source} has {odd[0][:80]!r}, which is not a host's name or address.", "Correct it.")
+        raise UsageError(f"{source} has {odd[0][:80]!r}, which is not a host's name or address.", CORRECT_OR_OVERRIDE)
     if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise UsageError(f"{source} lists {twice[0]} more than once.", "List each node once.")
     return names
@@ -187,7 +188,7 @@ def parse_json(text: str | bytes, source: str) -> Any:
 
 def json_object(value: object, source: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise UsageError(f"{source} is missing, or is not a JSON object.", "Correct it.")
+        raise UsageError(f"{source} is missing, or is not a JSON object.", CORRECT_OR_OVERRIDE)
     return value
 
 

@@ -1,10 +1,11 @@
 """Amazon SageMaker training jobs, and its SDK's local mode."""
 
 import re
-from pathlib import Path
 from typing import Any
 
+from rlboot import folders
 from rlboot.platforms.base import (
+    CORRECT_OR_OVERRIDE,
     Cluster,
     Platform,
     Problems,
@@ -26,7 +27,7 @@ def read(around: Surroundings) -> Cluster:
     current = str(config.get("current_host") or "").strip()
     with Problems() as problems:
         if not current:
-            problems.add(UsageError(f"{current_source} is missing.", "Correct it."))
+            problems.add(UsageError(f"{current_source} is missing.", CORRECT_OR_OVERRIDE))
         elif (named := around.get("SM_CURRENT_HOST")) not in (None, current):
             problems.add(disagreement("SM_CURRENT_HOST", named, current_source, current))
         hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural)
@@ -45,7 +46,7 @@ def read(around: Surroundings) -> Cluster:
         job=around.get("TRAINING_JOB_NAME") or "",
         interface=str(config.get("network_interface_name") or "").strip() or None,
         sized_by=hosts_source,
-        output=Path("/opt/ml/output/data"),
+        output=folders.OUTPUT,
     )
 
 
@@ -80,7 +81,7 @@ def _sm_hosts(around: Surroundings) -> tuple[str, ...]:
 def _head_candidates(groups: object, hosts: list[str]) -> list[str]:
     """The head should have GPUs, since it is where the trainer starts."""
     if not isinstance(groups, list):
-        raise UsageError("instance_groups in the resource configuration is not a list.", "Correct it.")
+        raise UsageError("instance_groups in the resource configuration is not a list.", CORRECT_OR_OVERRIDE)
     by_name: list[str] = []
     by_type: list[str] = []
     for group in (json_object(entry, "An entry of instance_groups") for entry in groups):

@@ -5,6 +5,7 @@ import math
 import re
 
 from rlboot.platforms.base import (
+    CORRECT_OR_OVERRIDE,
     MOST_NODES,
     Cluster,
     Platform,
@@ -54,7 +55,7 @@ def expand(hostlist: str, source: str) -> list[str]:
     for entry in _ENTRY.findall(hostlist):
         parts = _BRACKETS.split(entry.strip())
         if len(parts) > 2 * _MOST_BRACKETS:
-            raise UsageError(f"{source} has a name with more than {_MOST_BRACKETS} brackets.", "Correct it.")
+            raise UsageError(f"{source} has a name with more than {_MOST_BRACKETS} brackets.", CORRECT_OR_OVERRIDE)
         choices = [_numbers(part, source) if index % 2 else [part] for index, part in enumerate(parts)]
         checked_size(len(hosts) + math.prod(map(len, choices)), source)
         hosts += map("".join, itertools.product(*choices))
@@ -66,7 +67,9 @@ def _numbers(ranges: str, source: str) -> list[str]:
     for item in ranges.split(","):
         match = _RANGE.fullmatch(item)
         if not match or (first := int(match[1])) > (last := int(match[2] or match[1])):
-            raise UsageError(f"{source} has {item[:40]!r}, which is not a number or a rising range.", "Correct it.")
+            raise UsageError(
+                f"{source} has {item[:40]!r}, which is not a number or a rising range.", CORRECT_OR_OVERRIDE
+            )
         if len(numbers) + last - first >= MOST_NODES:
             checked_size(len(numbers) + last - first + 1, source)
         numbers += (str(number).zfill(len(match[1])) for number in range(first, last + 1))

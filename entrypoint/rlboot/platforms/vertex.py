@@ -2,7 +2,16 @@
 
 import re
 
-from rlboot.platforms.base import Cluster, Platform, Surroundings, checked_hosts, json_object, parse_json, whole_number
+from rlboot.platforms.base import (
+    CORRECT_OR_OVERRIDE,
+    Cluster,
+    Platform,
+    Surroundings,
+    checked_hosts,
+    json_object,
+    parse_json,
+    whole_number,
+)
 from rlboot.verdict import UsageError
 
 _PRIMARY_POOLS = ("workerpool0", "chief", "master")
@@ -28,7 +37,7 @@ def read(around: Surroundings) -> Cluster:
         message = f"task.type in CLUSTER_SPEC is {pool[:40]!r}, which is neither the primary's pool nor the workers'."
         raise UsageError(message, "Run this image in the first two pools only.")
     if index >= len(primary if pool == primary_pool else workers):
-        raise UsageError(f"task.index in CLUSTER_SPEC is {index}, which is outside {pool}.", "Correct it.")
+        raise UsageError(f"task.index in CLUSTER_SPEC is {index}, which is outside {pool}.", CORRECT_OR_OVERRIDE)
     return Cluster(len(hosts), index + (pool == worker_pool), hosts[0], hosts, sized_by="CLUSTER_SPEC")
 
 

@@ -1,25 +1,39 @@
 """The checks that need torch: use every GPU as the trainer will, then add numbers across the nodes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from rlboot import probes
 from rlboot.console import say
-from rlboot.explain.explainer import Explainer
+from rlboot.explain.explainer import explain_text
 from rlboot.facts import Facts
 from rlboot.interfaces import endpoint
 from rlboot.node import Node
 from rlboot.preflight.checks import Problem, refusal
 from rlboot.processes import last_lines
 
-TESTS = {
-    "gpu-test": "A GPU cannot multiply two matrices in a process like the trainer's.",
-    "all-reduce": "One small all-reduce across the nodes fails: NCCL, or Gloo in a rehearsal.",
-}
-_FIXES = {
-    "gpu-test": "Replace that node, or check that its GPUs and driver reach the container.",
-    "all-reduce": "Open all ports between the nodes, and check NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO says more.",
-}
 _SECONDS_ALLOWED = 900
+
+
+@dataclass(frozen=True)
+class Test:
+    meaning: str
+    fix: str
+    least_nodes: int
+
+
+TESTS = {
+    "gpu-test": Test(
+        "A GPU cannot multiply two matrices in a process like the trainer's.",
+        "Replace that node, or check that its GPUs and driver reach the container.",
+        least_nodes=1,
+    ),
+    "all-reduce": Test(
+        "One small all-reduce across the nodes fails: NCCL, or Gloo in a rehearsal.",
+        "Open all ports between the nodes, and check NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO says more.",
+        least_nodes=2,
+    ),
+}
 
 
 async def test(node: Node, members: Sequence[Facts]) -> None:
@@ -39,7 +53,7 @@ async def test_with_torch(node: Node, env: Mapping[str, str]) -> None:
 
 
 def _wanted(node: Node, gpu_nodes: int) -> list[str]:
-    possible = list(TESTS)[:gpu_nodes] if node.image.gpu else []
+    possible = [name for name, test in TESTS.items() if gpu_nodes >= test.least_nodes] if node.image.gpu else []
     return [name for name in possible if name not in node.settings.skip]
 
 
@@ -54,11 +68,9 @@ def _judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) 
     elif failures:
         name, error, address = failures[0]["test"], failures[0]["error"], failures[0].get("address", members[0].address)
         where = next((member.label for member in members if member.address == address), address)
-        explainer = Explainer()
-        explainer.read(f"{error}\n".encode(errors="replace"))
-        known = explainer.explanation()
+        known = explain_text(error)
         message = f"The {name} failed, first on {where}. {known.summary if known else ''}".strip()
-        problem = Problem(message, known.fix if known else _FIXES[name], known.cause if known else None)
+        problem = Problem(message, known.fix if known else TESTS[name].fix, known.cause if known else None)
         raise refusal({name: problem}, evidence=last_lines(error))
     else:
         say(f"passed: {', '.join(tests)}")

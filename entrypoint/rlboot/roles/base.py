@@ -2,12 +2,10 @@
 
 import asyncio
 import signal
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
-from rlboot import launch, preflight, ray_node, stacks
+from rlboot import environment
 from rlboot.console import say
 from rlboot.contracts import Contract
 from rlboot.link.handshake import Membership, derive
@@ -18,16 +16,6 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _PASSED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
 _SECONDS_BETWEEN_REMINDERS = 30
 _SECONDS_FOR_RAY_TO_END = 0.3
-
-# Defaults for every child: output comes line by line and whole, and no library phones home.
-_DEFAULTS = {
-    "PYTHONUNBUFFERED": "1",
-    "RAY_DEDUP_LOGS": "0",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    **ray_node.PRIVATE,
-}
 
 
 class Role(ABC):
@@ -51,7 +39,7 @@ class Role(ABC):
     async def live(self) -> Verdict:
         node = self.node
         self._handle_signals()
-        self._set_environment()
+        environment.prepare(node)
         node.background(self.steps())
         cause = await node.verdict
         await node.cancel_work()
@@ -73,22 +61,6 @@ class Role(ABC):
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_REMINDERS)
             say(message())
-
-    def _set_environment(self) -> None:
-        node = self.node
-        node.env = {**_DEFAULTS, **node.env}
-        node.env.pop("RLBOOT_REHEARSE", None)
-        stacks.prepare(node)
-        names = (*preflight.NAMES, *node.trainer.checks)
-        if unknown := sorted(node.settings.skip.difference(names)):
-            say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, but the names are {', '.join(names)}")
-        node.env |= {"RLBOOT_PLATFORM": node.cluster.platform, **node.image.variables()}
-        if node.trainer.checks and "launcher" not in node.settings.skip:
-            with suppress(OSError):  # for Ray too, through which `ray job submit` starts a trainer
-                node.env[launch.VARIABLE] = f"{tempfile.mkdtemp(prefix='rlboot-launch-')}/launch.json"
-        if node.settings.rehearse:
-            say("REHEARSAL: this job runs on CPUs. It says nothing of kernels, GPU memory, NCCL or the rollout engine.")
-            node.env |= {"RLBOOT_REHEARSE": "1", **node.trainer.rehearsal_env(node.env)}
 
     def _handle_signals(self) -> None:
         loop = asyncio.get_running_loop()

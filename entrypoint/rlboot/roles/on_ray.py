@@ -29,7 +29,7 @@ class RayHead(Head):
             self.enforce_checks(job)
             await self._own_ray
             await hub.collect(topics.PREPARED)
-            hub.announce(topics.RAY, self._invitation)
+            hub.announce(topics.GO, True)
             device_tests = node.background(devices.test(node, self.members))
             gpus = await ray_node.await_cluster(node, self.membership.nodes, sum(m.ray_gpus for m in self.members))
             await hub.collect(topics.READY)
@@ -44,12 +44,13 @@ class RayHead(Head):
         node = self.node
         node.settle_on(await asyncio.shield(self.hub.first_contact) if self.membership.nodes > 1 else None)
         port = interfaces.free_port(ray_node.GCS_PORT)
-        self._invitation = Invitation(
+        invitation = Invitation(
             address=interfaces.endpoint(node.facts.address, port),
             auth_mode=node.env.get("RAY_AUTH_MODE") or "token",
             token=None if node.settings.token or node.env.get("RAY_AUTH_TOKEN") else secrets.token_hex(32),
         )
-        await ray_node.start_head(node, port, _prepare(self, self._invitation))
+        self.hub.announce(topics.RAY, invitation)
+        await ray_node.start_head(node, port, _prepare(self, invitation))
 
     async def _tell_of_ray_stop(self) -> None:
         await self.node.job_stopped_ray.wait()
@@ -63,7 +64,9 @@ class RayWorker(Worker):
         node.background(self._expect_rays_end(channel))
         invitation = await channel.hear(topics.RAY)
         with node.phases.timing("ray"):
-            await ray_node.start_worker(node, invitation.address, _prepare(self, invitation))
+            await ray_node.start_worker(
+                node, invitation.address, _prepare(self, invitation), lambda: channel.hear(topics.GO)
+            )
         channel.post(topics.READY.message(True))
         say(f"Ray is up on {node.facts.address}. The job's output is in the head's log.")
 

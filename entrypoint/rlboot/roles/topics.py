@@ -7,10 +7,10 @@ from rlboot.torchrun.plan import Plan
 from rlboot.verdict import Verdict
 
 PREPARED = Topic("prepared", bool)  # worker: I have the job's code and packages
-RAY = Topic("ray", Invitation)  # head: my Ray is up, so join it
+RAY = Topic("ray", Invitation)  # head: this is where my Ray will be
 PLAN = Topic("plan", Plan)  # head, where there is no Ray: these GPUs train, and these serve
 READY = Topic("ready", bool)  # worker: my Ray is up and I am watching it, or my GPUs work and my server is healthy
-GO = Topic("go", bool)  # head, where there is no Ray: start your ranks
+GO = Topic("go", bool)  # head: my Ray is up, so join it; or where there is no Ray, start your ranks
 DONE = Topic("done", Verdict)  # worker: this is how my ranks ended
 ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
 RAY_STOPPED = Topic("ray-stopped", bool)  # head: the job ran `ray stop`, so expect your Ray to end

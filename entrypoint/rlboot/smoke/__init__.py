@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rlboot.console import say
+from rlboot.files import save
 from rlboot.image import Image
-from rlboot.report import save
 from rlboot.smoke import cpu, gpu, static
 from rlboot.smoke.base import Check, FailedError, is_on_the_head
 

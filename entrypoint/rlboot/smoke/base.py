@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlboot import console
-from rlboot.explain.explainer import Explainer
+from rlboot.explain.explainer import explain_text
 from rlboot.lines import plain
-from rlboot.processes import as_a_shell_has_it, describe_exit
+from rlboot.processes import describe_exit
 
 SECONDS_ALLOWED = 1800  # an engine may have to compile its kernels first
 _POLL_SECONDS = 0.05
@@ -53,13 +53,10 @@ def output_of(command: Sequence[str], env: Mapping[str, str] | None = None, *, s
                 raise FailedError(f"it had not ended after {SECONDS_ALLOWED} s")
     text = plain(bytes(output)).decode(errors="replace")
     if child.returncode:
-        code = as_a_shell_has_it(child.returncode)
-        raise FailedError(f"it {describe_exit(code)}: {_last_words(text)}")
+        raise FailedError(f"it {describe_exit(child.returncode)}: {_last_words(text)}")
     return text
 
 
 def _last_words(output: str) -> str:
-    explainer = Explainer()
-    explainer.read(f"{output}\n".encode())
-    known = explainer.explanation()
+    known = explain_text(output)
     return (known.evidence if known else output).strip().rpartition("\n")[2][:500]

@@ -19,9 +19,11 @@ def train(image: Image, *, on_gpus: bool) -> list[Step]:
     trainer = trainers.of(image)
     if not TINY.exists():
         raise FailedError(f"this image has no tiny model in {TINY}. `rlbake adopt` says why when it leaves that out")
-    env = {name: value for name, value in os.environ.items() if name not in _CHOICES}
+    env = {name: value for name, value in os.environ.items() if name not in _CHOICES and "SM_CHANNEL_" not in name}
     gpus = int(env["RLBOOT_GPU_NODES"]) * int(env["RLBOOT_GPUS_PER_NODE"])
-    output = output_of(trainer.smoke_command(TINY, gpus if on_gpus else 0), env).encode()
+    if not (command := trainer.smoke_command(TINY, gpus if on_gpus else 0)):
+        raise FailedError(f"rlboot has no recipe for {image.trainer}. Give that trainer a smoke_command")
+    output = output_of(command, env).encode()
     if fault := trainer.hidden_fault_in(output):
         raise FailedError(fault)
     return trainer.steps_in(output)

@@ -1,14 +1,13 @@
-"""What rlboot knows about each kind of trainer. An image's manifest names its kind."""
+"""What rlboot knows about each kind of trainer. An image's manifest names its kind, which is a module here."""
 
 from rlboot.image import Image
+from rlboot.plugins import offered_as
 from rlboot.trainers.base import Trainer
-from rlboot.trainers.trl import Trl
-from rlboot.trainers.verl import Verl
 
-__all__ = ["Trainer", "of"]
+__all__ = ["KINDS", "Trainer", "of"]
 
-_KINDS: dict[str | None, type[Trainer]] = {"trl": Trl, "verl": Verl}
+KINDS: dict[str, type[Trainer]] = offered_as("TRAINER", __name__)
 
 
 def of(image: Image) -> Trainer:
-    return _KINDS.get(image.trainer, Trainer)()
+    return KINDS.get(image.trainer or "", Trainer)()

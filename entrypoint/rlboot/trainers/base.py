@@ -20,6 +20,12 @@ class Trainer:
     checks: Mapping[str, str] = MappingProxyType({})
     # Ends the sentence "The trainer caught 3 errors".
     swallowing = "and went on"
+    # Whether its settings are `--name value`, and not `name=value`.
+    takes_flags = False
+    # For `explain`, in lower case: what its log shows at each step, at a good end, and at a crash.
+    at_a_step: tuple[bytes, ...] = ()
+    at_the_end: tuple[bytes, ...] = ()
+    at_a_crash: tuple[bytes, ...] = ()
 
     def is_started_by(self, command: Sequence[str]) -> bool:
         """Whether the command surely starts this trainer."""
@@ -42,7 +48,7 @@ class Trainer:
 
     def smoke_command(self, tiny: Path, gpus: int) -> list[str]:
         """Train on the tiny task, saving nothing: two steps on that many GPUs, or with none, until it is learned."""
-        raise NotImplementedError
+        return []
 
     def hidden_fault_in(self, output: bytes) -> str | None:
         """What went wrong in a smoke test's training, although the trainer ended well."""

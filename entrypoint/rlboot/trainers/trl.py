@@ -3,12 +3,11 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.command import script_text
-from rlboot.lines import plain
+from rlboot.command import script_text, without_env
+from rlboot.lines import lines_with
 from rlboot.report import Step
 from rlboot.settings import Settings
 from rlboot.trainers.base import Trainer
@@ -41,6 +40,9 @@ class Trl(Trainer):
     runtime = "torchrun"
     metrics = MappingProxyType({name: f"'{key}{_VALUE}" for name, key in _METRICS.items()})
     checks = MappingProxyType(_CHECKS)
+    takes_flags = True
+    at_a_step = (b"'reward_std': ",)
+    at_a_crash = (b"childfailederror",)
 
     def __init__(self) -> None:
         self._bar = self._step = 0
@@ -50,7 +52,7 @@ class Trl(Trainer):
 
     def on_each_node(self, command: Sequence[str]) -> list[str]:
         """A script in Python is one rank's program. Any other command starts torchrun itself, if it wants to."""
-        words = " ".join(dropwhile(lambda word: Path(word).name == "env", command))
+        words = " ".join(without_env(command))
         return ["torchrun", "--no-python", *command] if _ONE_RANK.match(words) else list(command)
 
     def served_model(self, command: Sequence[str], env: Mapping[str, str], settings: Settings) -> str | None:
@@ -84,7 +86,7 @@ class Trl(Trainer):
     def steps_in(self, output: bytes) -> list[Step]:
         """TRL's own lines have no step's number, so that comes from its progress bar, or else by counting."""
         steps = []
-        for line in plain(output).decode(errors="replace").splitlines():
+        for _start, line in sorted({*lines_with("| ", output), *lines_with("'reward': ", output)}):
             if bar := _PROGRESS.search(line):
                 self._bar = int(bar[1])
             if "'reward': " in line and "'epoch': " in line:
@@ -95,6 +97,9 @@ class Trl(Trainer):
 
     def speaks_in(self, output: bytes) -> bool:
         return b"'reward': " in output
+
+
+TRAINER = Trl
 
 
 def _text_of(command: Sequence[str]) -> str:

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.command import SHELLS, script_text
-from rlboot.lines import plain
+from rlboot.command import SHELLS, script_text, without_env
+from rlboot.lines import lines_with, plain
 from rlboot.report import Step
 from rlboot.trainers.base import Trainer
 
@@ -42,7 +42,8 @@ _CHECKS = {
 _STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
 _NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
 # Step lines come on stdout. The controller's log lines come on stderr, as its progress bar will.
-_VOICE = re.compile(rb"critic/score/mean:|Training Progress|\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO|WARNING):")
+_VOICE = (_REWARD_KEY.encode(), b"Training Progress")
+_CONTROLLERS_LOG = re.compile(rb"\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO|WARNING):")
 _REWARD_ACTOR = "ray::RewardLoopWorker"
 # verl calls a reward function from its reward manager, by way of one wrapper for the user's own.
 _REWARD_CALLER = re.compile(r"_call_with_kwargs|reward_manager/|reward_score/")
@@ -57,11 +58,14 @@ class Verl(Trainer):
     metrics = MappingProxyType({name: rf" {key}:{_NUMBER.pattern}" for name, key in _METRICS.items()})
     checks = MappingProxyType(_CHECKS)
     swallowing = "in generation or reward, and dropped those prompts. Search its output for `Error in _run_prompt`"
+    at_a_step = (b"critic/score/mean",)
+    at_the_end = (b"final validation metrics",)
+    at_a_crash = (b"error executing job with overrides", b"hydra_full_error=")
 
     def is_started_by(self, command: Sequence[str]) -> bool:
         if any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in command):
             return False  # Hydra only prints
-        program, *arguments = dropwhile(lambda word: Path(word).name == "env" or "=" in word, [*command, ""])
+        program, *arguments = [*without_env(command), ""]
         if Path(program).name.startswith("python"):
             return bool(_STARTS_TRAINER.search(" ".join(arguments[:3])))
         if Path(program).name not in SHELLS:
@@ -111,10 +115,8 @@ class Verl(Trainer):
         return None
 
     def steps_in(self, output: bytes) -> list[Step]:
-        if _REWARD_KEY.encode() not in output:
-            return []
         steps = []
-        for line in plain(output).decode(errors="replace").splitlines():
+        for _start, line in lines_with(_REWARD_KEY, output):
             before, key, after = line.partition(f" {_REWARD_KEY}")
             if key and (step := _STEP.search(before + " ")):
                 reward = _number(after)
@@ -122,7 +124,7 @@ class Verl(Trainer):
         return steps
 
     def speaks_in(self, output: bytes) -> bool:
-        return bool(_VOICE.search(output))
+        return any(phrase in output for phrase in _VOICE) or bool(_CONTROLLERS_LOG.search(output))
 
     def swallowed_errors_in(self, output: bytes) -> int:
         return output.count(b":Error in _run_prompt")
@@ -135,6 +137,9 @@ class Verl(Trainer):
                     if _REWARD_CALLER.search(frame):
                         return frame if above.startswith("Thread") else above
         return None
+
+
+TRAINER = Verl
 
 
 def _number(text: str) -> float:

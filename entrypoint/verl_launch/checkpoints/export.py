@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlboot.launch import Finding, Launch, say, warning
-from rlboot.processes import as_a_shell_has_it, describe_exit, last_lines
+from rlboot.findings import Finding, warning
+from rlboot.launch import Launch, say
+from rlboot.processes import describe_exit, last_lines
 from rlboot.verdict import Outcome
 from rlboot.wording import listing
 from verl_launch.checkpoints import disk, steps
@@ -41,7 +42,7 @@ class ExportError(Exception):
 
 def remarks(job: Job) -> Iterator[Finding]:
     if job.trains and (obstacle := _obstacle(job)):
-        yield warning(f"No model will be exported: {obstacle}.")
+        yield warning(f"No model will be exported: {obstacle[0]}.", obstacle[1])
     elif job.trains and job.has_lora:
         yield warning("With LoRA, the exported model is the base, and what was learned is in lora_adapter/ beside it.")
 
@@ -66,20 +67,26 @@ def _contents(job: Job) -> list[str]:
     return ["model"] if contents is None else contents
 
 
-def _obstacle(job: Job) -> str | None:
+def _obstacle(job: Job) -> tuple[str, str] | None:
+    """What stands in the way, and what to do about it."""
     config, destination = job.config, job.place.settings.model_dir
     if not job.saves:
-        return f"trainer.save_freq={config['trainer.save_freq']} turns saving off, so nothing of this training is kept"
+        saving = f"trainer.save_freq={config['trainer.save_freq']}"
+        return f"{saving} turns saving off, so nothing of this training is kept", "Remove that setting."
     if not job.is_fsdp:
-        return f"rlboot merges only FSDP's shards, and {ACTOR}.strategy is {config[f'{ACTOR}.strategy']}"
+        reason = f"rlboot merges only FSDP's shards, and {ACTOR}.strategy is {config[f'{ACTOR}.strategy']}"
+        return reason, "Run `python -m verl.model_merger merge` on the last step."
     if "model" not in _contents(job) and (job.has_lora or "hf_model" not in _contents(job)):
-        return f"{ACTOR}.checkpoint.save_contents has no `model`"
+        return f"{ACTOR}.checkpoint.save_contents has no `model`", "Add it."
     if job.has_lora and config[f"{ACTOR}.checkpoint.save_lora_only"]:
-        return "the checkpoints hold only LoRA's weights"
+        return "the checkpoints hold only LoRA's weights", f"Set {ACTOR}.checkpoint.save_lora_only=False."
     if not job.checkpoints:
-        return f"{FOLDER} depends on ${{now:…}} or ${{hydra:…}}, so rlboot cannot tell where it is, nor verify a resume"
+        reason = (
+            f"{FOLDER} depends on ${{now:…}} or ${{hydra:…}}, so rlboot cannot tell where it is, nor verify a resume"
+        )
+        return reason, "Give it a plain path."
     if job.place.nodes and not disk.room(destination):
-        return f"{destination} cannot be written. Set RLBOOT_MODEL_DIR to a folder that can"
+        return f"{destination} cannot be written", "Set RLBOOT_MODEL_DIR to a folder that can."
     return None
 
 
@@ -130,7 +137,7 @@ def _last_step(nodes: Nodes, export: Export) -> Step:
         folder = disk.step_folder(export.checkpoints, number)
         if max(nodes.each(disk.saved_at, folder).values()) >= export.since:
             return Step.survey(nodes, folder)
-    raise ExportError(f"it saved nothing in {export.checkpoints}")
+    raise ExportError(f"it saved nothing in {export.checkpoints}, so lower trainer.save_freq")
 
 
 def _copied(nodes: Nodes, step: Step, scratch: Path) -> Path:
@@ -153,8 +160,7 @@ def _merged(nodes: Nodes, step: Step, export: Export, scratch: Path) -> Path:
     command += [f"--target_dir={scratch}/model", *["--trust-remote-code"] * export.trust_remote_code]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if code := done.returncode:
-        ending = describe_exit(as_a_shell_has_it(code))
-        raise ExportError(f"verl's merger {ending}\n{done.stdout.decode(errors='replace')}")
+        raise ExportError(f"verl's merger {describe_exit(code)}\n{done.stdout.decode(errors='replace')}")
     return scratch / "model"
 
 

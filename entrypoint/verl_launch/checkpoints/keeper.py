@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlboot.launch import DEFAULT, Finding, problem, say, warning
+from rlboot.findings import DEFAULT, Finding, problem, warning
+from rlboot.launch import say
 from rlboot.wording import gigabytes, listing
 from verl_launch.checkpoints import disk, steps
 from verl_launch.job import Job
@@ -43,7 +44,7 @@ def _look_at_the_disks(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding
         (model.parameters or 0) * _BYTES_FOR_EACH_PARAMETER.get(kind, 0)
         for role in job.trained
         if (model := job.model(role)) and not job.has_lora
-        for kind in job.config[f"{role}.checkpoint.save_contents"]
+        for kind in job.config[f"{role}.checkpoint.save_contents"] or ()
     )
     yield from _lack_of_room(folder, room, dict.fromkeys(nodes.with_gpus, size // job.nodes))
 

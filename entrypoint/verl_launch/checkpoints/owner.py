@@ -2,15 +2,18 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from rlboot.files import save
+from rlboot.findings import Finding, clash, problem
 from rlboot.records import decode
-from rlboot.report import save
-from verl_launch.checkpoints import disk
+from verl_launch.checkpoints import disk, steps
 from verl_launch.job import Job
 from verl_launch.nodes import Nodes
+from verl_launch.spelling import FOLDER
 
 _FILE = ".rlboot.json"
 _DATE = re.compile(r"\d{4,}([-_:.T]?\d{2,})+")
@@ -44,3 +47,16 @@ def _read(folder: Path) -> Owner | None:
     with suppress(OSError, ValueError):
         return decode(Owner, json.loads((folder / _FILE).read_text())) if disk.steps(folder) else None
     return None
+
+
+def refuse_a_clash(job: Job) -> Iterator[Finding]:
+    """A rehearsal and a real run must not build on each other's checkpoints, nor move them."""
+    resumes, is_rehearsal = job.config["trainer.resume_mode"] == "auto", job.place.is_rehearsal
+    if not ((nodes := job.place.nodes) and job.is_fsdp and (folder := job.checkpoints) and (job.saves or resumes)):
+        return
+    if theirs := find(nodes, folder):
+        is_a_clash = theirs.is_rehearsal != is_rehearsal
+    else:
+        is_a_clash = is_rehearsal and not resumes and bool(steps.numbers(nodes, folder))
+    if is_a_clash:
+        yield problem(clash(folder, is_rehearsal=is_rehearsal), f"Give {FOLDER} another folder.")

@@ -4,7 +4,8 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from rlboot.launch import Finding, problem, refusal, say, warning
+from rlboot.findings import Finding, problem, refusal, warning
+from rlboot.launch import say
 from rlboot.wording import count, gigabytes, listing
 from verl_launch.checkpoints import disk, owner, steps
 from verl_launch.checkpoints.owner import Owner
@@ -20,9 +21,6 @@ def prepare(job: Job) -> Iterator[Finding]:
     if not ((nodes := job.place.nodes) and job.is_fsdp and (folder := job.checkpoints)):
         return
     mode, ours, theirs = job.config["trainer.resume_mode"], Owner.of(job), owner.find(nodes, folder)
-    if (job.saves or mode == "auto") and (clash := _clash(job, nodes, folder, theirs)):
-        yield clash
-        return
     nodes.each(disk.unguard, folder)
     if mode == "auto":
         findings = list(_last_whole(job, nodes, folder))
@@ -33,20 +31,6 @@ def prepare(job: Job) -> Iterator[Finding]:
     if job.saves and not refusal(findings) and all(nodes.each(disk.room, folder).values()):
         nodes.each(ours.claim, folder)
     yield from findings
-
-
-def _clash(job: Job, nodes: Nodes, folder: Path, theirs: Owner | None) -> Finding | None:
-    """A rehearsal and a real run must not build on each other's checkpoints, nor move them."""
-    is_rehearsal = job.place.is_rehearsal
-    would_move_a_strangers = (
-        is_rehearsal and job.config["trainer.resume_mode"] != "auto" and steps.numbers(nodes, folder)
-    )
-    if theirs.is_rehearsal != is_rehearsal if theirs else would_move_a_strangers:
-        kinds = ("a real run", "a rehearsal") if is_rehearsal else ("a rehearsal", "a real run")
-        return problem(
-            f"{folder} has the checkpoints of {kinds[0]}, and this is {kinds[1]}.", f"Give {FOLDER} another folder."
-        )
-    return None
 
 
 def _last_whole(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding]:

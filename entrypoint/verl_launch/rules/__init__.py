@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from rlboot.launch import NOT_CHECKED, Finding, problem
+from rlboot.findings import NOT_CHECKED, Finding, problem
 from verl_launch.config import NotACountError
 from verl_launch.job import Job
 from verl_launch.rules import batches, cluster, data, keys, logger, model, parallel, rollout

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from rlboot.launch import Finding, nearest, problem
+from rlboot.findings import Finding, nearest, problem
 from verl_launch.job import Job
 from verl_launch.rules.parallel import CAUSE, megatron_replica
 from verl_launch.spelling import ACTOR, REF, ROLLOUT

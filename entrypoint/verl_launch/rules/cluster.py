@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from rlboot.launch import Finding, problem, warning
+from rlboot.findings import Finding, problem, warning
 from rlboot.trainers.verl import CPUS_PER_GPU
 from rlboot.wording import count
 from verl_launch.config import NotACountError

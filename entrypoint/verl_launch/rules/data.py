@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlboot.launch import Finding, problem
+from rlboot.findings import Finding, problem
 from rlboot.wording import count, listing
 from verl_launch import datasets
 from verl_launch.datasets import Table

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlboot.launch import NOT_CHECKED, Finding, problem
+from rlboot.findings import NOT_CHECKED, Finding, problem
 from rlboot.wording import listing
 from verl_launch import datasets
 from verl_launch.job import Job

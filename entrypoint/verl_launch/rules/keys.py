@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
-from rlboot.launch import Finding, problem, warning
+from rlboot.findings import Finding, problem, warning
 from verl_launch.config import Config, Given
 from verl_launch.job import Job
 from verl_launch.spelling import ACTOR, MODEL, REF, ROLLOUT, respelled

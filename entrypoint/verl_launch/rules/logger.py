@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot.launch import Finding, problem
+from rlboot.findings import Finding, problem
 from verl_launch.job import Job
 from verl_launch.wandb_login import FOR_WORKERS
 

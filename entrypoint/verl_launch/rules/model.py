@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlboot.launch import NOT_CHECKED, Finding, problem, warning
+from rlboot.findings import NOT_CHECKED, Finding, problem, warning
 from rlboot.wording import gigabytes
 from verl_launch import models
 from verl_launch.job import ENGINES, MODELS, Job

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rlboot.launch import Finding, nearest, problem
+from rlboot.findings import Finding, nearest, problem
 from verl_launch.job import ENGINES, Job
 from verl_launch.spelling import ACTOR, MODEL
 

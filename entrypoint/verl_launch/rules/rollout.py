@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from rlboot.launch import Finding, nearest, problem
+from rlboot.findings import Finding, nearest, problem
 from verl_launch.job import Job
 from verl_launch.rules.parallel import CAUSE
 from verl_launch.spelling import ACTOR, MODEL, ROLLOUT

@@ -1,0 +1,12 @@
+"""Where things lie in every image."""
+
+from pathlib import Path
+
+RECIPES = Path("/opt/rlbake/bin")
+
+# These are SageMaker's places, which other platforms do not mind.
+ML = Path("/opt/ml")
+CODE = ML / "code"
+CHECKPOINTS = ML / "checkpoints"
+MODEL = ML / "model"
+OUTPUT = ML / "output/data"
