@@ -25,9 +25,10 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
     --mount=source=images/cuda/cuda-compat.lock,target=/lock \
     /installers/online python3 /installers/install_conda.py /lock /opt/compat
 
-FROM ${BASE}
+FROM ${BASE} AS stack
+WORKDIR /opt/ml/code
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=templates/build/online,target=/installers/online \
     /installers/online apt-install ca-certificates g++ git ibverbs-providers libibverbs1 libnuma1 librdmacm1
 
 COPY --from=python /opt/python /opt/python
@@ -38,37 +39,9 @@ ENV PATH=/opt/rlbake/bin:/opt/python/bin:$PATH \
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     --mount=from=installers,source=/installers,target=/installers \
     --mount=source=images/cuda/cuda-libraries.lock,target=/lock \
-    /installers/online uv-install --no-deps --require-hashes --requirement /lock
-
-# torch
-RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
-    --mount=source=images/cuda/torch.lock,target=/lock \
-    /installers/online uv-install --no-deps --require-hashes --requirement /lock
-
-# kernel-tools
-RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
-    --mount=source=images/cuda/kernel-tools.lock,target=/lock \
-    /installers/online uv-install --no-deps --require-hashes --requirement /lock
-
-# engine
-RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
-    --mount=source=images/cuda/engine.lock,target=/lock \
-    /installers/online uv-install --no-deps --require-hashes --requirement /lock
-
-# packages
-RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
-    --mount=source=images/cuda/packages.lock,target=/lock \
-    /installers/online uv-install --no-deps --require-hashes --requirement /lock
-
-# flash-attn ==2.8.3 py311ha762dbf_3
-RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
-    --mount=source=images/cuda/conda-extensions.lock,target=/lock \
-    /installers/online python /installers/install_conda.py /lock /opt/python
+    --mount=source=templates/build/trim,target=/trim \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock \
+    && /trim 'remove=nvidia/cu13/lib/libnvrtc*.alt.so.*' 'remove=nvidia/cu13/lib/libcusolverMg.so.*'
 
 # CUDA comes from torch's wheels. Lay them out as a toolkit, for kernels that compile at run time.
 # LD_LIBRARY_PATH starts afresh, so that no other CUDA in the base is loaded in its place.
@@ -78,16 +51,58 @@ ENV CUDA_HOME=/opt/cuda \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN --mount=source=templates/build/cuda-toolkit,target=/cuda-toolkit \
-    --mount=source=entrypoint/rlboot/probes/compiler.py,target=/compiler.py \
-    /cuda-toolkit /opt/python/lib/python3.11/site-packages/nvidia/cu13 \
-    && python3 /compiler.py sm_89 sm_90a
-# rlboot puts these on the library path only where the host's driver is too old.
-COPY --from=cuda-compat /opt/compat/cuda-compat /opt/rlbake/cuda-compat
+    --mount=from=cuda-compat,source=/opt/compat/cuda-compat,target=/compat \
+    /cuda-toolkit /opt/python/lib/python3.11/site-packages/nvidia/cu*[0-9]
 
-# A broken install fails here, and never gets a tag.
+# cudnn-nccl
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/cudnn-nccl.lock,target=/lock \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock
+
+# torch
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/torch.lock,target=/lock \
+    --mount=source=templates/build/trim,target=/trim \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock \
+    && /trim 'remove=triton/backends/nvidia/lib/cupti/*.a' 'strip=triton/_C/lib*.so'
+
+# flash-attn ==2.8.3 py311ha762dbf_3
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/conda-extensions.lock,target=/lock \
+    /installers/online python /installers/install_conda.py /lock /opt/python
+
+# kernel-tools
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/kernel-tools.lock,target=/lock \
+    --mount=source=templates/build/trim,target=/trim \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock \
+    && /trim 'remove=nvidia_cutlass_dsl/*/'
+
+# engine
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/engine.lock,target=/lock \
+    --mount=source=templates/build/trim,target=/trim \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock \
+    && /trim remove=xgrammar/lib/libxgrammar.a strip=xgrammar/libxgrammar_bindings.so
+
+# packages
+RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
+    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=images/cuda/packages.lock,target=/lock \
+    --mount=source=templates/build/trim,target=/trim \
+    /installers/online uv-install --no-deps --require-hashes --requirement /lock \
+    && /trim 'remove=networkx/**/tests' remove=pandas/tests 'remove=sympy/**/tests'
+
+# These stages run side by side, and add no layer. The image needs each, so a broken install never gets a tag.
+FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 /imports.py \
+    mkdir /passed && HOME=/tmp python3 /imports.py \
         torch \
         triton \
         flash_attn_2_cuda \
@@ -105,16 +120,23 @@ RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
         vllm.vllm_flash_attn._vllm_fa3_C \
         verl.workers.rollout.vllm_rollout.vllm_async_server
 
-# The plug-in that lets verl rehearse on CPUs, and a tiny model with a task that it can learn.
-RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in --mount=type=tmpfs,target=/tmp \
-    mkdir -p /opt/rlbake/lib \
-    && cp -RT /plug-in /opt/rlbake/lib/verl_rehearsal \
-    && HOME=/tmp PYTHONPATH=/opt/rlbake/lib python3 -m verl_rehearsal.tiny /opt/rlbake/rehearsal
+FROM stack AS compiler
+RUN --mount=source=entrypoint/rlboot/probes/compiler.py,target=/compiler.py \
+    mkdir /passed && python3 /compiler.py sm_89 sm_90a
 
-WORKDIR /opt/ml/code
+# A tiny model, with a task that it can learn on CPUs.
+FROM stack AS rehearsal
+RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in/verl_rehearsal --mount=type=tmpfs,target=/tmp \
+    cd /plug-in && HOME=/tmp python3 -B -m verl_rehearsal.tiny /rehearsal
+
+FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
+    --mount=from=imports,source=/passed,target=/passed/imports \
+    --mount=from=compiler,source=/passed,target=/passed/compiler \
+    --mount=from=rehearsal,source=/rehearsal,target=/rehearsal \
     --mount=source=images/cuda/cuda-libraries.lock,target=/locks/cuda-libraries.lock \
+    --mount=source=images/cuda/cudnn-nccl.lock,target=/locks/cudnn-nccl.lock \
     --mount=source=images/cuda/torch.lock,target=/locks/torch.lock \
     --mount=source=images/cuda/kernel-tools.lock,target=/locks/kernel-tools.lock \
     --mount=source=images/cuda/engine.lock,target=/locks/engine.lock \

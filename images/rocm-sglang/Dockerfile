@@ -15,7 +15,8 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
         --use-deprecated=legacy-certs --target /installers --requirement /lock
 COPY templates/build/install_conda.py /installers/
 
-FROM ${BASE}
+FROM ${BASE} AS stack
+WORKDIR /opt/ml/code
 RUN --mount=source=templates/build/require-hip,target=/require-hip \
     /require-hip 3.10 sglang
 ENV PATH=/opt/rlbake/bin:$PATH \
@@ -43,10 +44,11 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
 RUN --mount=source=templates/build/require-hip,target=/require-hip \
     /require-hip 3.10 sglang --with-numpy
 
-# A broken install fails here, and never gets a tag.
+# These stages run side by side, and add no layer. The image needs each, so a broken install never gets a tag.
+FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 /imports.py \
+    mkdir /passed && HOME=/tmp python3 /imports.py \
         torch \
         ray \
         transfer_queue \
@@ -55,15 +57,16 @@ RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
         verl.trainer.ppo.v1 \
         verl.workers.engine_workers
 
-# The plug-in that lets verl rehearse on CPUs, and a tiny model with a task that it can learn.
-RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in --mount=type=tmpfs,target=/tmp \
-    mkdir -p /opt/rlbake/lib \
-    && cp -RT /plug-in /opt/rlbake/lib/verl_rehearsal \
-    && HOME=/tmp PYTHONPATH=/opt/rlbake/lib python3 -m verl_rehearsal.tiny /opt/rlbake/rehearsal
+# A tiny model, with a task that it can learn on CPUs.
+FROM stack AS rehearsal
+RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in/verl_rehearsal --mount=type=tmpfs,target=/tmp \
+    cd /plug-in && HOME=/tmp python3 -B -m verl_rehearsal.tiny /rehearsal
 
-WORKDIR /opt/ml/code
+FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
+    --mount=from=imports,source=/passed,target=/passed/imports \
+    --mount=from=rehearsal,source=/rehearsal,target=/rehearsal \
     --mount=source=images/rocm-sglang/packages.lock,target=/locks/packages.lock \
     --mount=source=images/rocm-sglang/from-source.lock,target=/locks/from-source.lock \
     /install-rlboot python3 '{"target": "rocm-sglang", "trainer": "verl", "engine": "sglang", "gpu": {"vendor": "amd", "minimum_driver": 0, "kernels": ["gfx942"], "oldest_driver": 0, "made_for": ["gfx942"], "libraries": []}, "packages": ["verl", "sglang", "ray", "torch", "flash-attn", "transformers"], "imports": ["torch", "ray", "transfer_queue", "torch_memory_saver", "verl.trainer.main_ppo", "verl.trainer.ppo.v1", "verl.workers.engine_workers"]}'

@@ -20,9 +20,10 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
     --mount=source=images/slim/conda.lock,target=/lock \
     /installers/online python3 /installers/install_conda.py /lock /opt/python
 
-FROM ${BASE}
+FROM ${BASE} AS stack
+WORKDIR /opt/ml/code
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
-    --mount=from=installers,source=/installers,target=/installers \
+    --mount=source=templates/build/online,target=/installers/online \
     /installers/online apt-install ca-certificates git
 
 COPY --from=python /opt/python /opt/python
@@ -35,15 +36,17 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
     --mount=source=images/slim/packages.lock,target=/lock \
     /installers/online uv-install --no-deps --require-hashes --requirement /lock
 
-# A broken install fails here, and never gets a tag.
+# These stages run side by side, and add no layer. The image needs each, so a broken install never gets a tag.
+FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 /imports.py \
+    mkdir /passed && HOME=/tmp python3 /imports.py \
         ray
 
-WORKDIR /opt/ml/code
+FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
+    --mount=from=imports,source=/passed,target=/passed/imports \
     --mount=source=images/slim/packages.lock,target=/locks/packages.lock \
     /install-rlboot python3 '{"target": "slim", "trainer": null, "engine": null, "gpu": null, "packages": ["ray"], "imports": ["ray"]}'
 

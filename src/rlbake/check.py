@@ -11,11 +11,12 @@ from docker.types import Mount
 
 from rlbake import daemon
 from rlbake.cluster import files
-from rlbake.cluster.options import Volume
 from rlbake.console import say
-from rlbake.errors import RefusedError
+from rlbake.container_flags import Volume
+from rlbake.errors import BadInputError, RefusedError
 from rlbake.instances import Hardware
 from rlboot import check
+from rlboot.findings import PROBLEM
 from rlboot.launch import Launch
 from rlboot.records import decode
 
@@ -49,24 +50,29 @@ def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = F
             files.lend_script([container], request.command, request.volumes)
         frames = container.attach(stream=True, demux=True)
         container.start()
-        answer = b"".join(out for out, _err in frames if out)
+        answer, remarks = (b"".join(filter(None, stream)) for stream in zip((b"", b""), *frames, strict=True))
+        exit_code = container.wait()["StatusCode"]
     finally:
         container.remove(force=True, v=True)
     try:
         return decode(Launch, json.loads(answer))
     except ValueError:
-        return check.unchecked("The image's rlboot gave no answer. If it is older than `check`, build the image again.")
+        said = remarks.decode(errors="replace").strip().removeprefix("rlboot: ")[-600:]
+        if exit_code == BadInputError.exit_code:
+            raise BadInputError("The image's rlboot would refuse this job.", said) from None
+        return check.unchecked(f"The image's rlboot gave no answer. {said}".strip(), "Build the image again.")
 
 
-def before_submitting(request: Request) -> None:
-    result = check.unchecked("The image cannot be run on this machine. rlboot will check the job when it starts.")
+def before_submitting(request: Request, *, mounts_its_code: bool) -> None:
+    result = check.unchecked("The image cannot be run on this machine.", "rlboot will check the job when it starts.")
     if request.image:
         with suppress(APIError):
             result = run(daemon.connect(), request, as_submitted=True)
-    if check.exit_code(result):
-        fix = "Correct the above, or pass --no-check and set RLBOOT_SKIP."
-        raise RefusedError(
-            "The job cannot work, so it was not submitted.", fix, details="\n".join(map(str, result.findings))
-        )
-    for finding in result.findings:
+    findings = [each for each in result.findings if not (mounts_its_code and each.check == check.COMMAND)]
+    if problems := [each for each in findings if each.kind == PROBLEM]:
+        names = ",".join(dict.fromkeys(each.check for each in problems))
+        can_be_skipped = all(each.check not in ("", check.COMMAND) for each in problems)
+        fix = f"Correct the above, or pass {f'-e RLBOOT_SKIP={names}' if can_be_skipped else '--no-check'}."
+        raise RefusedError("The job cannot work, so it was not submitted.", fix, details="\n".join(map(str, findings)))
+    for finding in findings:
         say(str(finding))

@@ -1,9 +1,8 @@
 """AWS's GPU instances."""
 
-import difflib
 from dataclasses import dataclass
 
-from rlbake.errors import BadInputError
+from rlbake.errors import BadInputError, did_you_mean
 
 _G = {1: ("", "2", "4", "8", "16"), 4: ("12", "24"), 8: ("48",)}
 # Each family's MiB on a GPU, and its sizes by their number of GPUs.
@@ -45,5 +44,5 @@ def lookup(name: str) -> Hardware | None:
 def find(name: str) -> Hardware:
     if hardware := lookup(name):
         return hardware
-    guess = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(name[:40].lower(), INSTANCES, 1))
+    guess = did_you_mean(name, INSTANCES)
     raise BadInputError(f"rlbake knows no GPU instance {name[:40]!r}.", f"{guess}--gpus does for any machine.")

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
-from rlbake.image import locks, targets
+from rlbake import daemon
+from rlbake.image import build as builds
+from rlbake.image import code_layer, locks, targets
+from rlbake.image.extras import Extras
 from support import hub
 from support.cluster import docker
 from support.images import build, config, found_in, inside
@@ -56,7 +59,7 @@ def test_a_failed_build_shows_its_step_and_error_and_gets_no_tag(slim, tag):
 def test_an_install_that_breaks_an_import_gets_no_tag(slim, tag):
     done = rlbake("build", "slim", "--tag", tag, "--pip", "protobuf==3.19.6", "--pip", "msgpack==0.6.2")
     assert done.returncode == 1
-    assert "failed at: RUN HOME=/tmp python3 /imports.py" in done.stderr
+    assert "python3 /imports.py" in done.stderr
     assert run("docker", "inspect", tag).returncode != 0
 
 
@@ -69,6 +72,30 @@ def test_the_image_holds_the_locked_versions_and_is_tagged_with_its_inputs(slim)
     assert docker("inspect", "--format={{.Id}}", f"rlbake-slim:{info['inputs']}") == docker(
         "inspect", "--format={{.Id}}", slim
     )
+
+
+def test_code_gives_the_same_image_by_either_way_in_and_an_edit_adds_one_layer(slim, tag, tmp_path, monkeypatch):
+    write_program(tmp_path / "deep/run.sh", "#!/bin/sh\necho ran")
+    (tmp_path / "link").symlink_to("deep/run.sh")
+    (tmp_path / "é .txt").write_text(secrets.token_hex(8))
+    client, seen = daemon.connect(), []
+    for is_loaded in (True, False):
+        monkeypatch.setattr(code_layer, "is_worthwhile", lambda _client, answer=is_loaded: answer)
+        built = builds.build(targets.find("slim"), Extras(src=tmp_path), builds.Options([tag]))
+        image, files = client.images.get(tag), "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort"
+        settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
+        seen.append(
+            (built.tags, settings, inside(tag, files, "--user=4242"), [s["Size"] for s in image.history() if s["Size"]])
+        )
+        assert image.attrs["RootFS"]["Layers"][:-1] == client.images.get(slim).attrs["RootFS"]["Layers"]
+        docker("rmi", *built.tags)
+    assert seen[0] == seen[1]
+
+
+def test_a_recipes_help_needs_no_cluster(slim):
+    for recipe in ("grpo.sh", "ppo.sh", "trl-grpo.sh"):
+        text = docker("run", "--rm", "--network=none", "--env=RLBOOT_NODES=2", slim, recipe, "--help")
+        assert f" {recipe} " in text.partition("Example:")[2]
 
 
 @pytest.mark.long

@@ -69,6 +69,25 @@ def test_a_script_that_never_gets_as_far_is_not_checked_and_harms_nothing(cuda, 
     assert (result["is_checked"], result["passed"], words in result["findings"][0]["message"]) == (False, True, True)
 
 
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        (["--", "gpro.sh"], "The image has no gpro.sh"),
+        (["--", "bash", "absent.sh"], "The image has no absent.sh"),
+        (["-e", "RLBAKE_MODELS=/models/a:/models/b", "--", "grpo.sh"], "Set MODEL"),
+    ],
+)
+def test_a_job_that_cannot_start_is_a_problem(cuda, job, words):
+    assert words in "".join(check("--gpus=8", *job)["problems"])
+
+
+def test_submit_refuses_a_script_that_is_not_in_the_image_unless_it_may_be_mounted(cuda, tmp_path):
+    write_program(tmp_path / "mine.sh", "grpo.sh")
+    submit, job = ["submit", "kubernetes", "cuda", "--gpus=8", "--dry-run"], ["--", "bash", "mine.sh"]
+    assert rlbake(*submit, *job, cwd=tmp_path).returncode == 65
+    assert rlbake(*submit, "-v", "code:/opt/ml/code", *job, cwd=tmp_path).returncode == 0
+
+
 def test_submit_checks_a_trainer_first_and_lets_other_commands_pass(cuda):
     submit = ["submit", "kubernetes", "cuda", "--gpus=8", "--dry-run"]
     refused = rlbake(*submit, "--", "grpo.sh", "trainer.nnodes=2")

@@ -1,10 +1,12 @@
 import json
 import shutil
 
+import click
 import pytest
 
 from rlbake.cli import cli
-from support.programs import ROOT, rlbake
+from support import guides
+from support.programs import ROOT, rlbake, rlboot
 
 
 @pytest.mark.parametrize(
@@ -90,6 +92,32 @@ COMMANDS = cli.commands | {f"submit {name}": command for name, command in cli.co
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_an_example(name):
     assert f"rlbake {name}" in COMMANDS[name].help.partition("Example:")[2]
+    assert [
+        option.name for option in COMMANDS[name].params if isinstance(option, click.Option) and not option.help
+    ] == []
+
+
+@pytest.mark.parametrize("subcommand", ["", "check", "discover", "explain", "info", "smoke"])
+def test_every_help_of_rlboots_has_an_example(subcommand):
+    assert f"rlboot {subcommand}" in rlboot(*subcommand.split(), "--help").stdout.partition("example")[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("su", "submit"),
+        ("submit k", "kubernetes"),
+        ("build ro", "rocm rocm-sglang"),
+        ("run h", "h100"),
+        ("build --fl", "--flash-attn"),
+        ("smoke cuda --tier g", "gpu"),
+        ("check cuda --instance ml.p5.", "ml.p5.4xlarge ml.p5.48xlarge"),
+    ],
+)
+def test_tab_completes_in_bash(typed, offered, tmp_path):
+    press_tab = f"COMP_WORDS=(rlbake {typed}); COMP_CWORD={len(typed.split())}; _rlbake_completion rlbake"
+    done = guides.follow(f'eval "$(rlbake completion bash)"; {press_tab}; echo "${{COMPREPLY[*]}}"', tmp_path)
+    assert done.stdout == f"{offered}\n"
 
 
 @pytest.mark.parametrize(

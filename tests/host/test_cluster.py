@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlbake.cluster import files, gpus, options
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, PLATFORMS, Request, plan
+from rlbake import container_flags
+from rlbake.cluster import files, gpus
+from rlbake.cluster.plan import PLATFORMS, Request, plan
 from rlbake.cluster.summary import curve
+from rlboot.folders import CHECKPOINTS, MODEL
 from rlboot.platforms import Surroundings, discover
 from support.hardware import amd_host
 
@@ -39,16 +41,18 @@ def test_no_gpu_goes_to_two_nodes(nodes, rehearse, shares):
 
 def test_a_value_keeps_its_equals_signs_and_a_bare_name_takes_the_shells(monkeypatch):
     monkeypatch.setenv("SECRET", "s3")
-    assert options.environment(["A=b=c d", "EMPTY=", "SECRET"]) == {"A": "b=c d", "EMPTY": "", "SECRET": "s3"}
+    assert container_flags.environment(["A=b=c d", "EMPTY=", "SECRET"]) == {"A": "b=c d", "EMPTY": "", "SECRET": "s3"}
 
 
 def test_a_volume_may_have_a_colon_in_its_source(tmp_path):
     (source := tmp_path / "12:30").mkdir()
-    assert options.volume(f"{source}:/data:RO") == options.Volume(source, PurePosixPath("/data"), read_only=True)
+    assert container_flags.volume(f"{source}:/data:RO") == container_flags.Volume(
+        source, PurePosixPath("/data"), read_only=True
+    )
 
 
 def test_a_folder_that_the_user_mounts_is_left_to_them(tmp_path):
-    mounted = request(volumes=[options.volume(f"{tmp_path}:/opt/ml/checkpoints")])
+    mounted = request(volumes=[container_flags.volume(f"{tmp_path}:/opt/ml/checkpoints")])
     assert (mounted.is_on_node_disk(CHECKPOINTS), mounted.is_on_node_disk(MODEL)) == (False, True)
 
 

@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from rlbake.cli import cli
+from rlbake.image import build
 from support.programs import rlbake
 
 
@@ -72,3 +74,13 @@ def test_init_writes_a_file_whose_every_example_is_a_setting_and_never_overwrite
     path.write_text(filled_in := re.sub(r"(?m)^# (?=\w+ = |\[)", "", path.read_text()))
     assert "its daemon does not answer" in rlbake("smoke", cwd=tmp_path).stderr  # so the file was accepted
     assert (rlbake("init", cwd=tmp_path).returncode, path.read_text()) == (64, filled_in)
+
+
+@pytest.mark.parametrize(("typed", "tags"), [([], ("mine:v1",)), (["slim"], ()), (["slim", "-t", "a:b"], ("a:b",))])
+def test_the_files_tag_goes_only_on_the_files_own_target(tmp_path, monkeypatch, typed, tags):
+    (tmp_path / "rlbake.toml").write_text('target = "h100"\ntag = "mine:v1"')
+    monkeypatch.chdir(tmp_path)
+    given = []
+    monkeypatch.setattr(build, "build", lambda _target, _extras, options: given.append(options) or build.Built([""], 0))
+    cli.main(["build", *typed], standalone_mode=False)
+    assert given[0].tags == tags

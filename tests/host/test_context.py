@@ -1,6 +1,6 @@
 import pytest
 
-from rlbake.image import context, targets
+from rlbake.image import context
 from rlbake.image.extras import Extras
 from rlbake.image.extras.sources import select
 from rlbake.image.staged import CODE
@@ -14,8 +14,7 @@ def tree(root, *names):
 
 
 def staged(folder, src):
-    folder.mkdir()
-    context.stage(targets.find("slim"), Extras(src=src), folder)
+    context.stage_code(Extras(src=src), folder / CODE)
     return folder
 
 

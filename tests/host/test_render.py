@@ -154,13 +154,13 @@ def test_a_rocm_lock_holds_no_cuda_package_and_none_of_the_bases_hip_builds(name
     locked = {pin.name for pin in locks.read(target, "packages")}
     assert {"verl", "transferqueue"} <= locked
     assert [name for name in locked if name in target.python.base.hip_builds or re.search("nvidia|cuda", name)] == []
-    final_stage = instructions(render.dockerfile(target).rpartition("FROM ${BASE}")[2])
-    assert "/require-hip" in final_stage[0]
+    final_stage = instructions(render.dockerfile(target).rpartition(" AS stack")[2])
+    assert "/require-hip" in next(step for step in final_stage if step.startswith("RUN"))
 
 
 def test_the_cuda_targets_share_their_biggest_layers():
     cuda, sglang = targets.find("cuda"), targets.find("cuda-sglang")
-    for lock in ("conda", "cuda-libraries", "torch"):
+    for lock in ("conda", "cuda-libraries", "cudnn-nccl", "torch", "conda-extensions"):
         assert locks.read(cuda, lock) == locks.read(sglang, lock)
     assert (cuda.apt, sglang.aliases) == (sglang.apt, [])
 
@@ -180,3 +180,29 @@ def test_labels_give_only_the_versions_that_are_sure_and_what_was_baked(tmp_path
     baked = {"verl.commit": "c0ffee-dirty", "model.org/big": "abc123", "model.mine": "local", "dataset.gsm8k": "def456"}
     assert {key: found[f"rlbake.{key}"] for key in baked} == baked
     assert "rlbake.version.torch" not in labels(render.dockerfile(targets.find("rocm")))
+
+
+def test_a_new_target_is_one_file_that_may_extend_any_other(tmp_path):
+    shutil.copytree(paths.ROOT / "images", tmp_path, dirs_exist_ok=True)
+    (mine := tmp_path / "mine/image.toml").parent.mkdir()
+    mine.write_text('extends = "cuda-sglang"\nverified = "rendered"')
+    assert (targets.load(mine).engine, targets.load(mine).apt) == ("sglang", targets.find("cuda").apt)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('extends = "mine"', "cannot extend 'mine'"),
+        ('extends = "cdua"', "Choose from: cuda,"),
+        ('extends = "cuda"\ntemplate = "rocm"', "go together"),
+        ('extends = "cuda"\ntemplate = "arch"', "there is no templates/arch"),
+        ('extends = "cuda"\ntrainer = "other"', "one of: trl, verl"),
+    ],
+)
+def test_a_target_that_cannot_be_rendered_is_refused_as_it_is_read(tmp_path, text, words):
+    shutil.copytree(paths.ROOT / "images", tmp_path, dirs_exist_ok=True)
+    (mine := tmp_path / "mine/image.toml").parent.mkdir()
+    mine.write_text(f'{text}\nverified = "rendered"')
+    with pytest.raises(BadInputError) as caught:
+        targets.load(mine)
+    assert words in f"{caught.value} {caught.value.details}"

@@ -8,13 +8,16 @@ import click
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
-from rlbake.cli import adopt, build, check, doctor, explain, init, lock, push, render, run, smoke, submit, targets
 from rlbake.cli.config import HELP as CONFIG_HELP
-from rlbake.console import err, say
-from rlbake.errors import BadInputError, RlbakeError
+from rlbake.console import say
+from rlbake.errors import BadInputError, RlbakeError, show
+from rlboot.plugins import offered_as
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[*offered_as("command", __name__).values()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="rlbake")
 @click.option("-c", "--config", metavar="FILE", help=CONFIG_HELP)
 def cli(config: str | None) -> None:
@@ -25,10 +28,6 @@ def cli(config: str | None) -> None:
       rlbake build cuda
       rlbake run cuda --nodes 2 --rehearse -- grpo.sh
     """
-
-
-for module in (adopt, build, check, doctor, explain, init, lock, push, render, run, smoke, submit, targets):
-    cli.add_command(module.command)
 
 
 def main() -> NoReturn:
@@ -51,8 +50,5 @@ def main() -> NoReturn:
 
 
 def _fail(error: RlbakeError) -> NoReturn:
-    if error.details:
-        err.print(error.details)
-    say(error.cause, "red")
-    say(error.fix)
+    show(error)
     sys.exit(error.exit_code)

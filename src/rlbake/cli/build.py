@@ -68,7 +68,10 @@ def command(
         if dry_run:
             click.echo(render.dockerfile(target, extras), nl=False)
         else:
-            announce(build.build(target, extras, build.Options(tags, not no_cache, verbose)), started)
+            announce(
+                build.build(target, extras, build.Options(config.tags_for(target, tags), not no_cache, verbose)),
+                started,
+            )
 
 
 def announce(built: build.Built, started: float) -> None:

@@ -1,17 +1,15 @@
 import click
 
-from rlbake import check, daemon
+from rlbake import check, container_flags, daemon
 from rlbake.cli import config, values
-from rlbake.cluster import options
 from rlbake.errors import BadInputError
-from rlbake.image import reference
 from rlbake.instances import Hardware
 from rlboot.check import describe, exit_code
 from rlboot.platforms.base import MOST_NODES
 
 
 @click.command("check")
-@click.argument("image")
+@click.argument("image", type=values.TARGET_OR_IMAGE)
 @click.argument("job", metavar="-- CMD...", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes.")
 @click.option("--gpus", type=click.IntRange(1, 64), metavar="G", help="How many GPUs on each node.")
@@ -27,7 +25,7 @@ def command(
     gpus: int | None,
     instance: Hardware | None,
     env: tuple[str, ...],
-    volume: tuple[options.Volume, ...],
+    volume: tuple[container_flags.Volume, ...],
     as_json: bool,
 ) -> int:
     """Say whether a job can work on a cluster of that size, with no GPU. Exits 65 if it cannot.
@@ -38,7 +36,7 @@ def command(
     Example:
       rlbake check cuda --nodes 4 --instance ml.g6e.48xlarge -- bash my_script.sh
     """
-    variables, hardware = options.environment(env), instance or Hardware(gpus or 0)
+    variables, hardware = container_flags.environment(env), instance or Hardware(gpus or 0)
     if not hardware.gpus:
         raise BadInputError("How many GPUs will each node have?", "Pass --gpus or --instance.")
     if gpus not in (None, hardware.gpus):
@@ -46,7 +44,7 @@ def command(
     if not (job or variables.get("TRAIN_SCRIPT")):
         raise BadInputError("There is no job to check.", "End the line with its command, as in `-- grpo.sh`.")
     client = daemon.connect()
-    name = reference.runnable(client, config.image_meant(image))
+    name = config.runnable(client, image)
     result = check.run(client, check.Request(name, job, nodes, hardware, variables, volume))
     click.echo(describe(result, as_json=as_json))
     return exit_code(result)

@@ -3,7 +3,6 @@
 The keys and their types are read from the commands themselves, so a new flag is a new key.
 """
 
-import difflib
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import chdir
@@ -11,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+import docker
+from click.core import ParameterSource
 
 from rlbake.cli import values
-from rlbake.errors import BadInputError
-from rlbake.image import targets
+from rlbake.errors import BadInputError, did_you_mean
+from rlbake.image import reference, targets
 from rlbake.paths import read_text, user_path
+from rlbake.registry.names import Name
 from rlboot.wording import count
 
 FILE = Path("rlbake.toml")
@@ -45,10 +47,28 @@ option = click.option("-c", "--config", metavar="FILE", is_eager=True, expose_va
 
 def image_meant(given: str | None) -> str:
     """No image, or the file's own target, means what `rlbake build` makes under this file."""
-    built = click.get_current_context().meta.get(_BUILT, {})
-    own = built.get("target") or targets.DEFAULT
+    own, tags = _built_by_the_file()
     is_own = given is None or ((target := targets.lookup(given)) is not None and target == targets.lookup(own))
-    return str(next(iter(built.get("tags") or ()), own) if is_own else given)
+    return next(iter(tags), own) if is_own else str(given)
+
+
+def runnable(client: docker.DockerClient, given: str | None) -> str:
+    """The file's own tag is not looked for on Docker Hub, where that name may be a stranger's."""
+    image = image_meant(given)
+    return reference.runnable(
+        client, image, may_pull=image not in _built_by_the_file()[1] or bool(Name.parse(image).host)
+    )
+
+
+def tags_for(target: targets.Target, tags: tuple[str, ...]) -> tuple[str, ...]:
+    """The file's tags name the image of the file's own target, and no other."""
+    are_the_files = click.get_current_context().get_parameter_source("tags") == ParameterSource.DEFAULT_MAP
+    return () if are_the_files and target != targets.lookup(_built_by_the_file()[0]) else tags
+
+
+def _built_by_the_file() -> tuple[str, list[str]]:
+    built = click.get_current_context().meta.get(_BUILT, {})
+    return built.get("target") or targets.DEFAULT, built.get("tags") or []
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -131,7 +151,7 @@ def _keys(command: click.Command) -> dict[str, click.Parameter]:
 def _unknown(key: str, keys: list[str], tables: list[str]) -> BadInputError:
     if key in tables:
         return BadInputError("This is the name of a table.", f"Write [{key}] on a line of its own.")
-    guess = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(key, [*keys, *tables], n=1))
+    guess = did_you_mean(key, [*keys, *tables])
     return BadInputError("There is no such setting.", guess.strip() or f"The keys here are: {', '.join(keys)}.")
 
 

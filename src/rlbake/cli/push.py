@@ -12,7 +12,7 @@ from rlboot.wording import count
 
 
 @click.command("push")
-@click.argument("image", required=False)
+@click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.option("--region", metavar="REGION", help="ECR's region. [the AWS profile's]")
 @click.option("--repository", type=values.REPOSITORY, help="It is created if ECR lacks it. [the image's own name]")
 @click.option("--tag", type=values.BARE_TAG, help="[the image's own]")

@@ -3,18 +3,17 @@ from pathlib import Path
 
 import click
 
-from rlbake import daemon
+from rlbake import container_flags, daemon
 from rlbake.cli import config, values
-from rlbake.cluster import options, run, summary
+from rlbake.cluster import run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
 from rlbake.console import err
-from rlbake.image import reference
 
 _MOST_NODES = 64
 
 
 @click.command("run")
-@click.argument("image")
+@click.argument("image", type=values.TARGET_OR_IMAGE)
 @click.argument("job", metavar="[-- CMD...]", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, _MOST_NODES), default=1, metavar="N", help="How many containers.")
 @click.option("--out", type=values.OUT, help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
@@ -24,8 +23,8 @@ _MOST_NODES = 64
     default="manual",
     help="Tell the nodes who they are in this platform's way.",
 )
-@click.option("--rehearse", is_flag=True, help="Run the job on CPUs.")
-@click.option("--offline", is_flag=True, help="Give the nodes no route out of their own network.")
+@click.option("--rehearse/--no-rehearse", help="Run the job on CPUs.")
+@click.option("--offline/--no-offline", help="Give the nodes no route out of their own network.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
 @config.option
@@ -38,7 +37,7 @@ def command(
     rehearse: bool,
     offline: bool,
     env: tuple[str, ...],
-    volume: tuple[options.Volume, ...],
+    volume: tuple[container_flags.Volume, ...],
 ) -> int:
     """Run a job on a cluster of local containers, and exit with the job's code.
 
@@ -48,11 +47,11 @@ def command(
     Example:
       rlbake run cuda --nodes 2 --rehearse -- grpo.sh trainer.total_training_steps=3
     """
-    variables = options.environment(env)
+    variables = container_flags.environment(env)
     folder = out or Path("runs", f"{datetime.now().astimezone():%Y%m%d-%H%M%S}")
     client = daemon.connect(connections=nodes + 4)
     request = Request(
-        reference.runnable(client, config.image_meant(image)),
+        config.runnable(client, image),
         job,
         folder,
         nodes,

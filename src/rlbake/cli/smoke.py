@@ -4,12 +4,11 @@ import click
 
 from rlbake import daemon, smoke
 from rlbake.cli import config, values
-from rlbake.image import reference
 from rlboot.smoke import TIERS
 
 
 @click.command("smoke")
-@click.argument("image", required=False)
+@click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.option("--tier", type=click.Choice(list(TIERS), case_sensitive=False), default="static", show_default=True)
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -29,6 +28,6 @@ def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> in
       rlbake smoke cuda --tier cpu
     """
     client = daemon.connect()
-    results = smoke.prove(client, reference.runnable(client, config.image_meant(image)), tier, out)
+    results = smoke.prove(client, config.runnable(client, image), tier, out)
     click.echo(results.as_json() if as_json else results.as_text())
     return int(not results.passed)

@@ -1,26 +1,36 @@
 """The kinds of value that flags take. rlbake.toml is read with the same ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
+from click.shell_completion import CompletionItem
 
-from rlbake import instances
-from rlbake.cluster import options
+from rlbake import container_flags, instances
 from rlbake.errors import BadInputError
 from rlbake.image import targets
 from rlbake.image.extras import checkout, datasets, models, packages
 from rlbake.paths import user_path
 from rlbake.registry import names
-from rlbake.submit import job, kubernetes
+from rlbake.submit import job
+
+Offers = Callable[[], Iterable[str]]
 
 
 class Parsed(click.ParamType[Any]):
     """`parse` raises BadInputError, reaches no network, and returns no path that is relative."""
 
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
+    def __init__(
+        self, name: str, parse: Callable[[str], object], offers: Offers | Literal["dir", "file"] = tuple
+    ) -> None:
+        """`offers` is what Tab completes to."""
+        self.name, self._parse, self._offers = name, parse, offers
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        if isinstance(self._offers, str):
+            return [CompletionItem(incomplete, type=self._offers)]
+        return [CompletionItem(word) for word in self._offers() if word.startswith(incomplete)]
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return self._parse(value) if isinstance(value, str) else value
@@ -39,25 +49,25 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-TARGET = Parsed("target", targets.find)
+TARGET = Parsed("target", targets.find, targets.spellings)
+TARGET_OR_IMAGE = Parsed("image", str, targets.spellings)
 TAG = Parsed("name", names.checked_name)
 IMAGE = Parsed("image", names.checked_reference)
-CODE = Parsed("dir", _code_folder)
-OUT = Parsed("dir", lambda text: user_path(text).absolute() if text else None)
+CODE = Parsed("dir", _code_folder, "dir")
+OUT = Parsed("dir", lambda text: user_path(text).absolute() if text else None, "dir")
 REQUIREMENT = Parsed("req", packages.requirement)
-WHEEL = Parsed("wheel", packages.flash_attn_wheel)
-VERL = Parsed("path|git@ref", checkout.parse)
-MODEL = Parsed("id[@rev]|dir", models.parse)
-DATASET = Parsed("name|path", datasets.parse)
-VOLUME = Parsed("src:dst[:ro]", options.volume)
-FAR_VOLUME = Parsed("src:dst[:ro]", lambda text: options.volume(text, must_exist=False))
+WHEEL = Parsed("wheel", packages.flash_attn_wheel, "file")
+VERL = Parsed("path|git@ref", checkout.parse, "dir")
+MODEL = Parsed("id[@rev]|dir", models.parse, "dir")
+DATASET = Parsed("name|path", datasets.parse, "file")
+VOLUME = Parsed("src:dst[:ro]", container_flags.volume, "file")
+FAR_VOLUME = Parsed("src:dst[:ro]", lambda text: container_flags.volume(text, must_exist=False))
 REGISTRY = Parsed("host", names.checked_registry)
 REPOSITORY = Parsed("name", names.checked_repository)
 BARE_TAG = Parsed("tag", names.checked_tag)
 JOB_NAME = Parsed("name", job.checked_name)
 DURATION = Parsed("time", job.seconds_in)
 PAIR = Parsed("name=value", _pair)
-CLAIM = Parsed("name", kubernetes.claim)
-CLAIM_MOUNT = Parsed("claim:dst[:ro]", kubernetes.mount)
-INSTANCE = Parsed("type", instances.find)
-VENDOR = click.Choice(["nvidia", "amd"], case_sensitive=False)
+INSTANCE = Parsed(
+    "type", instances.find, lambda: [prefix + name for prefix in ("ml.", "") for name in instances.INSTANCES]
+)

@@ -10,7 +10,8 @@ from docker.models.networks import Network
 from docker.types import Mount
 
 from rlbake.cluster import files, gpus
-from rlbake.cluster.plan import MODEL, OUTPUT, NodePlan, Request
+from rlbake.cluster.plan import NodePlan, Request
+from rlboot.folders import MODEL, OUTPUT
 
 LABEL = "rlbake.run"
 _MTU = "com.docker.network.driver.mtu"

@@ -2,30 +2,27 @@
 
 import io
 import os
-import re
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from docker.errors import NotFound
 from docker.models.containers import Container
 
-from rlbake.cluster.options import Volume
 from rlbake.console import say
+from rlbake.container_flags import Volume
+from rlboot.command import script_in
 
 _LARGEST_SCRIPT = 1024 * 1024
 
 
 def lend_script(containers: Sequence[Container], command: Sequence[str], volumes: Sequence[Volume]) -> None:
     """So that `-- bash my_script.sh` works before that script has been baked in."""
-    words = (
-        command[1:2] if command and re.fullmatch(r"(ba|da|z)?sh|python[\d.]*", Path(command[0]).name) else command[:1]
-    )
-    for script in (Path(word) for word in words if os.path.isfile(word)):  # noqa: PTH113 (a word may be too long for Path)
-        place = PurePosixPath(os.path.normpath(PurePosixPath("/", containers[0].attrs["Config"]["WorkingDir"], script)))
+    for script in (Path(word) for word in [script_in(command)] if word and os.path.isfile(word)):  # noqa: PTH113 (a word may be too long for Path)
+        place = Path(os.path.normpath(Path("/", containers[0].attrs["Config"]["WorkingDir"], script)))
         is_mounted = any(place.is_relative_to(volume.destination) for volume in volumes)
         if is_mounted or script.stat().st_size > _LARGEST_SCRIPT or b"\0" in (content := script.read_bytes()):
             continue
@@ -47,7 +44,7 @@ def put_files(container: Container, files: Mapping[str, bytes]) -> None:
     container.put_archive("/", buffer.getvalue())
 
 
-def put_paths(containers: list[Container], paths: Sequence[Path], destination: PurePosixPath, below: str = "") -> None:
+def put_paths(containers: list[Container], paths: Sequence[Path], destination: Path, below: str = "") -> None:
     def for_any_user(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.mode |= 0o777 if member.isdir() else 0o666
         return member
@@ -61,7 +58,7 @@ def put_paths(containers: list[Container], paths: Sequence[Path], destination: P
             container.put_archive(str(destination), spool)
 
 
-def fetch_folder(container: Container, source: PurePosixPath, folder: Path) -> set[Path] | None:
+def fetch_folder(container: Container, source: Path, folder: Path) -> set[Path] | None:
     """Returns the paths, under `folder`, of all that the container had. None if it, or its folder, is not there."""
     try:
         chunks, _stat = container.get_archive(str(source))
@@ -75,7 +72,7 @@ def merge(archive: tarfile.TarFile, folder: Path) -> set[Path]:
     """Unpack an archive of one folder over `folder`. Of two files with one name, the newer stays."""
 
     def place(name: str) -> Path | None:
-        path = root.joinpath(*PurePosixPath(name).parts[1:])
+        path = root.joinpath(*Path(name).parts[1:])
         return path if path.name != ".." and path.parent.resolve().is_relative_to(root) else None
 
     root, seen = folder.resolve(), set()

@@ -3,16 +3,13 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from rlbake.cluster.options import Volume
+from rlbake.container_flags import Volume
+from rlboot.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 from rlboot.platforms.sagemaker import RESOURCE_CONFIG
 
-OUTPUT = PurePosixPath("/opt/ml/output/data")
-MODEL = PurePosixPath("/opt/ml/model")
-CHECKPOINTS = PurePosixPath("/opt/ml/checkpoints")
-WORKING_FOLDER = PurePosixPath("/opt/ml/code")
-VERLS_OWN_CHECKPOINTS = WORKING_FOLDER / "checkpoints"  # where it saves when it is not told
+VERLS_OWN_CHECKPOINTS = CODE / "checkpoints"  # where it saves when it is not told
 
 
 @dataclass(frozen=True)
@@ -29,15 +26,15 @@ class Request:
     quiet: bool = False  # the nodes' output goes only to their logs
 
     @property
-    def checkpoints(self) -> PurePosixPath:
+    def checkpoints(self) -> Path:
         """Where the recipes save."""
-        return WORKING_FOLDER / (self.env.get("CHECKPOINTS") or CHECKPOINTS)
+        return CODE / (self.env.get("CHECKPOINTS") or CHECKPOINTS)
 
     @property
-    def model(self) -> PurePosixPath:
-        return WORKING_FOLDER / (self.env.get("RLBOOT_MODEL_DIR") or MODEL)
+    def model(self) -> Path:
+        return CODE / (self.env.get("RLBOOT_MODEL_DIR") or MODEL)
 
-    def is_on_node_disk(self, folder: PurePosixPath) -> bool:
+    def is_on_node_disk(self, folder: Path) -> bool:
         """False for a folder that one of the user's own mounts already keeps."""
         return not any(folder.is_relative_to(volume.destination) for volume in self.volumes)
 

@@ -9,12 +9,13 @@ from docker.errors import DockerException
 
 from rlbake.cluster import files
 from rlbake.cluster.containers import LABEL, Containers
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, VERLS_OWN_CHECKPOINTS, WORKING_FOLDER, Request
+from rlbake.cluster.plan import VERLS_OWN_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
+from rlboot.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
-_FROM_WORKING_FOLDER = ".from-working-folder"  # in checkpoints/, it names what has to go back there
+_FROM_CODE = ".from-working-folder"  # in checkpoints/, it names what has to go back there
 
 
 def prepare(out: Path) -> None:
@@ -30,16 +31,16 @@ def prepare(out: Path) -> None:
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
     """As a platform does when it restarts a job: every node gets them all. Returns what they got."""
     saved = (request.out / "checkpoints").resolve()
-    paths = [path for path in saved.iterdir() if path.name != _FROM_WORKING_FOLDER]
+    paths = [path for path in saved.iterdir() if path.name != _FROM_CODE]
     if not (paths and request.is_on_node_disk(request.checkpoints)):
         return set()
     say(f"Copying {request.out / 'checkpoints'} to every node, so that the job can resume")
-    listed = saved / _FROM_WORKING_FOLDER
+    listed = saved / _FROM_CODE
     names = (
         listed.read_text().splitlines() if listed.exists() and request.is_on_node_disk(VERLS_OWN_CHECKPOINTS) else []
     )
     if own := [path for path in paths if path.name in names]:
-        files.put_paths(containers.nodes, own, WORKING_FOLDER, VERLS_OWN_CHECKPOINTS.name)
+        files.put_paths(containers.nodes, own, CODE, VERLS_OWN_CHECKPOINTS.name)
     if rest := [path for path in paths if path not in own]:
         files.put_paths(containers.nodes, rest, request.checkpoints)
     return set(saved.rglob("*")) - {listed}
@@ -77,7 +78,7 @@ def _collect_checkpoints(containers: Containers, request: Request, restored: set
         if source == VERLS_OWN_CHECKPOINTS != request.checkpoints and (
             names := [p.name for p in seen if p.parent == saved]
         ):
-            (saved / _FROM_WORKING_FOLDER).write_text("\n".join(names))
+            (saved / _FROM_CODE).write_text("\n".join(names))
     for path in sorted(pruned, reverse=True):  # a folder after its files
         with suppress(OSError):
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()

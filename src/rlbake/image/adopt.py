@@ -43,7 +43,8 @@ def adopt(reference: str, options: build.Options) -> build.Built:
         say(f"rlboot replaces the entrypoint, {entrypoint[0]}. What that set up, a job must now set itself.", "yellow")
     with tempfile.TemporaryDirectory() as folder:
         context.stage_own(dockerfile(image, survey), Path(folder))
-        return build.from_context(client, Path(folder), NAME, {"BASE": image}, network, options)
+        job = build.Job(client, Path(folder), NAME, {"BASE": image}, network)
+        return job.run(job.inputs(), options)
 
 
 def dockerfile(image: str, survey: Survey) -> str:
@@ -55,6 +56,7 @@ def dockerfile(image: str, survey: Survey) -> str:
         rehearses="verl" in survey.modules,
         manifest=render.manifest(described),
         package_locks=[],
+        proofs=[],
         environment={},
         labels={"rlbake.target": NAME, **({"rlbake.gpu": described.gpu.vendor} if described.gpu else {})},
     )

@@ -1,5 +1,6 @@
 """The host's apt, used without root and without changing what is installed."""
 
+import platform
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,11 +11,11 @@ from rlbake.process import call
 
 def host_mirror() -> str | None:
     """The mirror from which this host gets Debian's main archive, if it is a Debian host."""
-    release = Path("/etc/os-release")
-    if not shutil.which("apt-get") or not release.exists():
+    try:
+        system = platform.freedesktop_os_release()
+    except OSError:
         return None
-    system = dict(line.partition("=")[::2] for line in release.read_text().replace('"', "").splitlines())
-    if system.get("ID") != "debian":
+    if system["ID"] != "debian" or not shutil.which("apt-get"):
         return None
     wanted = [f"Release: {system.get('VERSION_CODENAME')}", "Component: main", "Identifier: Packages"]
     found = call(["apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)", *wanted])

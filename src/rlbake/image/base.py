@@ -23,6 +23,12 @@ _FORGET_HOST = (
     'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list etc/apt/apt.conf.d/99mmdebstrap'
     " && cp usr/share/doc/apt/examples/debian.sources etc/apt/sources.list.d/"
 )
+# As in Debian's own slim image, no manuals and no translations are kept, now or from later packages.
+_SLIM_DOWN = (
+    'cd "$1" && find usr/share/doc usr/share/info usr/share/locale usr/share/man ! -type d ! -name copyright -delete'
+    " && printf 'path-exclude=/usr/share/%s/*\\n' doc info locale man >etc/dpkg/dpkg.cfg.d/slim"
+    " && echo 'path-include=/usr/share/doc/*/copyright' >>etc/dpkg/dpkg.cfg.d/slim"
+)
 
 
 def local(client: docker.DockerClient, base: str) -> str | None:
@@ -55,7 +61,8 @@ def _home_made(base: str) -> str:
 def _bootstrap(client: docker.DockerClient, suite: str, name: str, network: HostNetwork) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         archive, sources = Path(scratch, "base.tar"), Path(scratch, "sources.list")
-        command = [*_mmdebstrap(), "--variant=apt", "--architectures=amd64", f"--customize-hook={_FORGET_HOST}"]
+        command = [*_mmdebstrap(), "--variant=apt", "--architectures=amd64"]
+        command += [f"--customize-hook={hook}" for hook in (_FORGET_HOST, _SLIM_DOWN)]
         if network.ca_bundle:
             command.append(f'--aptopt=Acquire::https::CaInfo "{network.ca_bundle}"')
         command += [suite, str(archive)]

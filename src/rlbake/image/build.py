@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import docker
+from docker.models.images import Image
+from docker.utils import parse_repository_tag
 from rich.text import Text
 
 from rlbake import daemon
 from rlbake.console import err, say
 from rlbake.errors import RlbakeError
-from rlbake.image import base, buildkit, context, staged, targets
+from rlbake.image import base, buildkit, code_layer, context, render, staged, targets
 from rlbake.image.extras import Extras
 from rlbake.image.network import HostNetwork
 from rlbake.image.progress import Progress
@@ -35,37 +37,77 @@ class Options:
 def build(target: Target, extras: Extras, options: Options) -> Built:
     client = daemon.connect()
     network = HostNetwork.detect(with_hub=bool(staged.downloads(extras)))
-    with tempfile.TemporaryDirectory() as folder:
-        context.stage(target, extras, Path(folder))
-        base_image = base.ensure(client, extras.base or target.base, network)
-        tools = base.ensure(client, targets.tools().base, network)
-        options = replace(options, tags=options.tags or [f"{target.repository}:latest"])
-        return from_context(client, Path(folder), target.name, {"BASE": base_image, "TOOLS": tools}, network, options)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, code = Path(scratch, "context"), Path(scratch, "code")
+        context.stage(target, extras, folder)
+        if extras.src:
+            context.stage_code(extras, code)
+        images = {
+            "BASE": base.ensure(client, extras.base or target.base, network),
+            "TOOLS": base.ensure(client, targets.tools().base, network),
+        }
+        job = Job(client, folder, target.name, images, network)
+        options, stack = replace(options, tags=options.tags or [f"{target.repository}:latest"]), job.inputs()
+        if not extras.src:
+            return job.run(stack, options)
+        inputs = context.digest(code, stack)
+        if extras.base or not code_layer.is_worthwhile(client):  # another base may have laid out /opt in its own way
+            context.include_code(code, render.dockerfile(target, extras), folder)
+            return job.run(inputs, options)
+        if not (image := job.built_before(inputs, options)):
+            below = job.built_before(stack, options) or client.images.get(
+                job.run(stack, replace(options, tags=())).tags[0]
+            )
+            image = code_layer.add(client, below, code, inputs)
+        tags = [*options.tags, job.tag_of(inputs)]
+        for tag in tags:
+            image.tag(*parse_repository_tag(tag))
+        return Built(tags, image.attrs["Size"])
 
 
-def from_context(
-    client: docker.DockerClient, folder: Path, name: str, images: dict[str, str], network: HostNetwork, options: Options
-) -> Built:
-    """`images` are the Dockerfile's arguments that name local images, BASE among them."""
-    builder, base_image = buildkit.ensure(), client.images.get(images["BASE"])
-    inputs = context.digest(folder, base_image.id or "")
-    arguments = {**images, "BASE_USER": base_image.attrs["Config"].get("User") or "0", "INPUTS": inputs}
-    tags = [*options.tags, f"rlbake-{name}:{inputs}"]
-    with tempfile.TemporaryDirectory() as secrets:
-        command = [
-            *builder.command,
-            "--progress=plain",
-            f"--platform={daemon.PLATFORM}",
-            "--network=host",  # so that steps reach what the host reaches, a proxy on loopback included
-            *([] if options.use_cache else ["--no-cache"]),
-            *(f"--build-arg={argument}={value}" for argument, value in arguments.items()),
-            *(f"--secret=id={secret},src={path}" for secret, path in network.write_secrets(Path(secrets)).items()),
-            *(f"--tag={tag}" for tag in tags),
-            str(folder),
-        ]
-        say(f"Building {name} on {images['BASE']} with `{builder.description}`")
-        _run(command, network, verbose=options.verbose)
-    return Built(tags, client.images.get(tags[0]).attrs["Size"])
+@dataclass(frozen=True)
+class Job:
+    """A staged context, for BuildKit."""
+
+    client: docker.DockerClient
+    folder: Path
+    name: str
+    images: dict[str, str]  # the Dockerfile's arguments that name local images, BASE among them
+    network: HostNetwork
+
+    def inputs(self) -> str:
+        return context.digest(self.folder, self.client.images.get(self.images["BASE"]).id or "")
+
+    def tag_of(self, inputs: str) -> str:
+        return f"rlbake-{self.name}:{inputs}"
+
+    def built_before(self, inputs: str, options: Options) -> Image | None:
+        return daemon.local_image(self.client, self.tag_of(inputs)) if options.use_cache else None
+
+    def run(self, inputs: str, options: Options) -> Built:
+        builder, user = buildkit.ensure(), self.client.images.get(self.images["BASE"]).attrs["Config"].get("User")
+        arguments, tags = (
+            {**self.images, "BASE_USER": user or "0", "INPUTS": inputs},
+            [*options.tags, self.tag_of(inputs)],
+        )
+        with tempfile.TemporaryDirectory() as secrets:
+            command = [
+                *builder.command,
+                "--progress=plain",
+                f"--platform={daemon.PLATFORM}",
+                "--network=host",  # so that steps reach what the host reaches, a proxy on loopback included
+                *([] if options.use_cache else ["--no-cache"]),
+                *(f"--build-arg={argument}={value}" for argument, value in arguments.items()),
+                *(
+                    f"--secret=id={secret},src={path}"
+                    for secret, path in self.network.write_secrets(Path(secrets)).items()
+                ),
+                *(f"--tag={tag}" for tag in tags),
+                str(self.folder),
+            ]
+            say(f"Building {self.name} on {self.images['BASE']} with `{builder.description}`")
+            _run(command, self.network, verbose=options.verbose)
+        return Built(tags, self.client.images.get(tags[0]).attrs["Size"])
 
 
 def _run(command: list[str], network: HostNetwork, *, verbose: bool) -> None:

@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -21,14 +22,12 @@ _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
 
 
 def stage(target: Target, extras: Extras, context: Path) -> None:
+    """All but the user's code, which changes most often, and so has a hash and a way into the image of its own."""
     tools = targets.tools()
     for lock in (*map(target.lock_path, locks.names(target)), *map(tools.lock_path, tools.locks)):
         _copy(ROOT / lock, context / lock)
-    if extras.src:
-        elsewhere = [*(model.folder for model in extras.models), extras.verl and extras.verl.folder]
-        _stage_code(extras.src, context / staged.CODE, [folder for folder in elsewhere if folder])
     if extras.verl:
-        _stage_code(extras.verl.folder, context / staged.VERL)
+        _stage_folder(extras.verl.folder, context / staged.VERL)
     if extras.flash_attn and (wheel := extras.flash_attn.file):
         _copy(wheel.resolve(), context / staged.WHEELS / wheel.name)
     for dataset in extras.datasets:
@@ -37,7 +36,18 @@ def stage(target: Target, extras: Extras, context: Path) -> None:
     for source, model, names in staged.copies(extras):
         for name in names:  # in the Hub's cache, a model's files are all links
             _link_or_copy(Path(model.folder or "", name).resolve(), context / source / name)
-    stage_own(render.dockerfile(target, extras), context)
+    stage_own(render.dockerfile(target, replace(extras, src=None)), context)
+
+
+def stage_code(extras: Extras, destination: Path) -> None:
+    elsewhere = [*(model.folder for model in extras.models), extras.verl and extras.verl.folder]
+    _stage_folder(extras.src or Path(), destination, [folder for folder in elsewhere if folder])
+
+
+def include_code(code: Path, dockerfile: str, context: Path) -> None:
+    (context / staged.CODE).parent.mkdir(exist_ok=True)
+    code.rename(context / staged.CODE)
+    _finish(dockerfile, context)
 
 
 def stage_own(dockerfile: str, context: Path) -> None:
@@ -45,15 +55,19 @@ def stage_own(dockerfile: str, context: Path) -> None:
     for path in (path for folder in _BAKED_FOLDERS for path in (ROOT / folder).rglob("*")):
         if "__pycache__" not in path.parts:
             _copy(path, context / path.relative_to(ROOT))
+    _finish(dockerfile, context)
+
+
+def _finish(dockerfile: str, context: Path) -> None:
     (context / "Dockerfile").write_text(dockerfile, "utf-8")
     for path in context.rglob("*"):
         if path.is_dir() and not path.is_symlink():
             path.chmod(0o755)
 
 
-def digest(context: Path, base_id: str) -> str:
-    """A short hash of all that goes into a build."""
-    inputs = hashlib.sha256(base_id.encode())
+def digest(context: Path, below: str) -> str:
+    """A short hash of a folder, and of what it is built on."""
+    inputs = hashlib.sha256(below.encode())
     for path in sorted(context.rglob("*")):
         inputs.update(bytes(path.relative_to(context)) + b"\0")
         if path.is_symlink():
@@ -64,7 +78,7 @@ def digest(context: Path, base_id: str) -> str:
     return inputs.hexdigest()[:12]
 
 
-def _stage_code(src: Path, destination: Path, baked_elsewhere: Iterable[Path] = ()) -> None:
+def _stage_folder(src: Path, destination: Path, baked_elsewhere: Iterable[Path] = ()) -> None:
     selection = sources.select(src, baked_elsewhere)
     files = [src / name for name in selection.paths if (src / name).is_file()]
     size = decimal(sum(file.lstat().st_size for file in files))

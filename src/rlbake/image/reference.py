@@ -27,10 +27,12 @@ def local(client: docker.DockerClient, given: str) -> tuple[Name, Image]:
     raise BadInputError(f"{reference} is not a target, nor a local image.", _WHAT_THERE_IS)
 
 
-def runnable(client: docker.DockerClient, given: str) -> str:
+def runnable(client: docker.DockerClient, given: str, *, may_pull: bool = True) -> str:
     """An image that is not a target's is pulled if it is not here."""
     reference = meant(given)
     if not targets.lookup(given) and not daemon.local_image(client, reference):
+        if not may_pull:
+            raise BadInputError(f"{reference} has not been built yet.", "Run `rlbake build` first.")
         try:
             pull(client, reference)
         except TransferError as error:

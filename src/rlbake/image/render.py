@@ -27,6 +27,9 @@ def dockerfile(target: Target, extras: Extras | None = None) -> str:
         copies=staged.copies(extras),
         held=held(target, extras),
         package_locks=[n for n in locks.of_packages(target) if not (extras.flash_attn and n == locks.CONDA_EXTENSIONS)],
+        trims={layer: _trims(target, layer) for layer in target.layers},
+        proofs=["imports", *["compiler"] * bool(target.gpu and target.gpu.vendor == "nvidia")],
+        rehearses=bool(target.trainer),
         python="python3",
         manifest=manifest(_described(target, extras)),
         environment=target.env,
@@ -50,6 +53,18 @@ def held(target: Target, extras: Extras) -> list[str]:
     compiled = python.base.hip_builds if python.base else [*layered, *(s.split()[0] for s in python.conda_extensions)]
     compiled = [*compiled, *(packages.name_of(wanted) or "" for wanted in python.from_source)]
     return sorted({*compiled, *(name for name in target.headline if name not in _asked_for(extras))})
+
+
+def _trims(target: Target, layer: str) -> list[str]:
+    """Arguments for templates/build/trim. A file has to go in the step that installs it, or it stays in that layer."""
+    installed, python = {pin.name for pin in locks.read(target, layer)}, target.python
+    return [
+        f"{verb}={pattern}"
+        for verb, rules in (("remove", python.remove), ("strip", python.strip))
+        for package, patterns in rules.items()
+        if package in installed
+        for pattern in patterns
+    ]
 
 
 def _asked_for(extras: Extras) -> set[str | None]:

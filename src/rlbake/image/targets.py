@@ -1,15 +1,15 @@
 """Targets: one folder of data each, under images/."""
 
-import difflib
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from rlbake.errors import BadInputError
+from rlbake.errors import BadInputError, did_you_mean
 from rlbake.paths import ROOT
+from rlboot import trainers
 
 DEFAULT = "cuda"
 LAST_LAYER = "packages"
@@ -58,6 +58,8 @@ class Python(_Data):
     overrides: list[str] = []
     exclude: list[str] = []
     layers: dict[str, list[str]] = {}
+    remove: dict[str, list[str]] = {}
+    strip: dict[str, list[str]] = {}
 
 
 class Target(_Data):
@@ -69,7 +71,7 @@ class Target(_Data):
     verified: Verified
     template: str
     base: str
-    trainer: Literal["verl", "trl"] | None = None
+    trainer: str | None = None
     engine: str | None = None
     headline: list[str]
     apt: list[str] = []
@@ -77,6 +79,18 @@ class Target(_Data):
     env: dict[str, str] = {}
     gpu: Gpu | None = None
     python: Python
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.trainer and self.trainer not in trainers.KINDS:
+            raise ValueError(f"trainer must be one of: {', '.join(trainers.KINDS)}")
+        if not (ROOT / f"templates/{self.template}.Dockerfile.j2").is_file():
+            raise ValueError(f"there is no templates/{self.template}.Dockerfile.j2")
+        if (self.template == "rocm") != bool(self.python.base) or (
+            self.template == "debian" and self.gpu and self.gpu.vendor == "amd"
+        ):
+            raise ValueError('template = "rocm", [python.base] and an AMD GPU go together')
+        return self
 
     @property
     def folder(self) -> Path:
@@ -126,19 +140,34 @@ def lookup(name: str) -> Target | None:
     return next((target for target in all_targets() if wanted in (target.name, *target.aliases)), None)
 
 
+def spellings() -> list[str]:
+    return [spelling for target in all_targets() for spelling in (target.name, *target.aliases)]
+
+
 def find(name: str) -> Target:
     if target := lookup(name):
         return target
-    known = [spelling for target in all_targets() for spelling in (target.name, *target.aliases)]
-    guess = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(name.lower(), known, n=1))
+    known = spellings()
+    guess = did_you_mean(name, known)
     raise BadInputError(f"There is no target called {name!r}.", f"{guess}Choose from: {', '.join(known)}.")
 
 
 def load(path: Path) -> Target:
+    return _validated(Target, {**_with_ancestors(path), "name": path.parent.name}, path)
+
+
+def _with_ancestors(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
     own = _read(path)
-    parent = _read(path.parents[1] / str(own["extends"]) / path.name) if "extends" in own else {}
-    inherited = {key: value for key, value in parent.items() if key not in _NEVER_INHERITED}
-    return _validated(Target, {**_merged(inherited, own), "name": path.parent.name}, path)
+    if "extends" not in own:
+        return own
+    parent = path.parents[1] / str(own["extends"]) / path.name
+    if parent in (path, *heirs) or not parent.is_file():
+        others = sorted(
+            file.parent.name for file in path.parents[1].glob(f"*/{path.name}") if file not in (path, *heirs)
+        )
+        raise BadInputError(f"{path} cannot extend {own['extends']!r}.", f"Choose from: {', '.join(others)}.")
+    inherited = _with_ancestors(parent, (path, *heirs))
+    return _merged({key: value for key, value in inherited.items() if key not in _NEVER_INHERITED}, own)
 
 
 def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
@@ -158,5 +187,5 @@ def _validated(kind: type[_Model], content: dict[str, Any], path: Path) -> _Mode
     try:
         return kind.model_validate(content)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()]
+        problems = [f"{'.'.join(map(str, problem['loc'])) or 'target'}: {problem['msg']}" for problem in error.errors()]
         raise BadInputError(f"{path} has mistakes.", "Correct those keys.", details="\n".join(problems)) from error

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rlbake import jinja
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.process import call, require
 from rlbake.submit.job import SECONDS_TO_STOP, Job
+from rlboot.folders import CHECKPOINTS, MODEL, OUTPUT
 
 _CLAIM = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 

@@ -4,16 +4,16 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rlbake import jinja
-from rlbake.cluster.options import Volume
-from rlbake.cluster.plan import CHECKPOINTS, MODEL, OUTPUT, WORKING_FOLDER
 from rlbake.console import say
+from rlbake.container_flags import Volume
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.process import call, require
 from rlbake.registry.names import Name
 from rlbake.submit.job import RLBOOT, SECONDS_TO_STOP, Job
+from rlboot.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 RUNTIMES = ("pyxis", "apptainer")
 IMAGE_FILES = (".sqsh", ".sif")  # in the same order
@@ -105,7 +105,7 @@ def _pyxis(image: str, mounts: str, variables: Sequence[str]) -> list[str]:
     return [
         f"--container-image={image}",
         f"--container-mounts={mounts}",
-        f"--container-workdir={WORKING_FOLDER}",
+        f"--container-workdir={CODE}",
         f"--container-env={','.join(variables)}",  # or the image's own value of one would win
         "--container-writable",
         "--no-container-mount-home",
@@ -115,14 +115,14 @@ def _pyxis(image: str, mounts: str, variables: Sequence[str]) -> list[str]:
 def _apptainer(image: str, mounts: str, vendor: str | None) -> list[str]:
     gpus = {"nvidia": ["--nv"], "amd": ["--rocm"], None: []}[vendor]
     plain = ["--no-eval", "--no-home", "--writable-tmpfs"]
-    return ["apptainer", "exec", *gpus, *plain, f"--pwd={WORKING_FOLDER}", f"--bind={mounts}", image]
+    return ["apptainer", "exec", *gpus, *plain, f"--pwd={CODE}", f"--bind={mounts}", image]
 
 
 def _refuse_what_slurm_would_misread(job: Job, volumes: Sequence[Volume], directives: Sequence[str]) -> None:
     if ":" in job.command:
         cause = f"Argument {job.command.index(':') + 1} of the command is a lone colon, at which srun starts another."
         raise BadInputError(cause, "Join it to a neighbour, or put the command in a script.")
-    paths: list[Path | PurePosixPath] = [path for volume in volumes for path in (volume.source, volume.destination)]
+    paths: list[Path | Path] = [path for volume in volumes for path in (volume.source, volume.destination)]
     if odd := next((path for path in paths if re.search(r"""[,:'"\\\s\ud800-\udfff]""", str(path))), None):
         raise BadInputError(f"{str(odd)!r} cannot be mounted.", "Use a path with no comma, colon, quote or space.")
     if odd_directive := next((text for text in directives if not (text.startswith("-") and text.isprintable())), None):

@@ -1,17 +1,13 @@
 import click
 
-from rlbake.cli.submit import kubernetes, sagemaker, slurm, tractorun
+from rlboot.plugins import offered_as
 
 
-@click.group("submit")
+@click.group("submit", commands=[*offered_as("command", __name__).values()])
 def command() -> None:
     """Run a pushed image as a training job on a platform.
 
     \b
     Example:
-      rlbake submit kubernetes cuda --nodes 4 --gpus 8 --results my-claim -- grpo.sh
+      rlbake submit kubernetes ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --results my-claim -- grpo.sh
     """
-
-
-for module in (kubernetes, sagemaker, slurm, tractorun):
-    command.add_command(module.command)

@@ -6,18 +6,21 @@ from rlbake.console import say
 from rlbake.instances import Hardware
 from rlbake.submit import kubernetes
 
+_NAME = values.Parsed("name", kubernetes.claim)
+_MOUNT = values.Parsed("claim:dst[:ro]", kubernetes.mount)
+
 
 @click.command("kubernetes")
 @shared.flags
 @shared.gpus
-@click.option("--gpu-vendor", type=values.VENDOR, help="For an image that is not here to be looked at. [nvidia]")
-@click.option("--namespace", type=values.CLAIM, help="[kubectl's]")
-@click.option("--results", type=values.CLAIM, help="A ReadWriteMany claim that keeps checkpoints, model and report.")
-@click.option("-v", "--volume", type=values.CLAIM_MOUNT, multiple=True, help="Mount a claim in every pod.")
+@shared.gpu_vendor
+@click.option("--namespace", type=_NAME, help="Where to create it. [kubectl's]")
+@click.option("--results", type=_NAME, help="A ReadWriteMany claim that keeps checkpoints, model and report.")
+@click.option("-v", "--volume", type=_MOUNT, multiple=True, help="Mount a claim in every pod.")
 @click.option("--resource", type=values.PAIR, multiple=True, help="A limit for each pod, as in memory=900Gi.")
 @click.option("--node-selector", type=values.PAIR, multiple=True, help="A label that the nodes must have.")
-@click.option("--pull-secret", type=values.CLAIM)
-@click.option("--service-account", type=values.CLAIM)
+@click.option("--pull-secret", type=_NAME, help="The Secret with the registry's credentials.")
+@click.option("--service-account", type=_NAME, help="The pods' service account.")
 def command(
     wish: shared.Wish,
     gpus: int | None,
@@ -34,16 +37,17 @@ def command(
 
     \b
     Example:
-      rlbake submit kubernetes cuda --nodes 4 --gpus 8 --results my-claim -- grpo.sh
+      rlbake submit kubernetes ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --results my-claim -- grpo.sh
     """
     job = wish.on(wish.launchable().for_vendor(gpu_vendor), gpus)
-    wish.vet(job, Hardware(gpus or 0))
+    wish.vet(job, Hardware(gpus or 0), mounts=[mount.path for mount in volume])
     options = kubernetes.Options(
         namespace, results, volume, dict(resource), dict(node_selector), pull_secret, service_account
     )
     if not results:
         say("warning: without --results, what the job saves under /opt/ml goes when its pods do.", "yellow")
     if wish.dry_run:  # an empty value is as good as none, so this can still be applied
+        say(f"The Secret's values are left empty. Fill in {', '.join(job.secrets_with_a_token())} before you apply it.")
         click.echo(kubernetes.manifests(job, options, dict.fromkeys(job.secrets_with_a_token(), "")), nl=False)
     else:
         kubernetes.launch(job, options)

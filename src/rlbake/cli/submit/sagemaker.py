@@ -23,16 +23,23 @@ _IN_A_DRY_RUN = {
 @click.option("--instance", metavar="TYPE", help="As in ml.p5.48xlarge.")
 @click.option("--role", metavar="ARN", help="The job's execution role.")
 @click.option("--output", metavar="S3", help="Results go under this, in a folder of the job's name.")
-@click.option("--region", metavar="REGION", help="[the image's, else the AWS profile's]")
+@click.option("--region", metavar="REGION", help="Where to run. [the image's, else the AWS profile's]")
 @click.option(
     "--channel", type=values.PAIR, multiple=True, help="As in data=s3://bucket/gsm8k, or model=fsx://ID/PATH."
 )
-@click.option("--input-mode", type=click.Choice(["File", "FastFile"], case_sensitive=False), default="File")
+@click.option(
+    "--input-mode",
+    type=click.Choice(["File", "FastFile"], case_sensitive=False),
+    default="File",
+    help="Whether S3 channels are copied first, or streamed. [File]",
+)
 @click.option("--checkpoints", metavar="S3", help="Where to save, and to resume from. [OUTPUT/NAME/checkpoints]")
 @click.option("--disk", type=click.IntRange(1), default=200, metavar="GB", show_default=True, help="On each node.")
 @click.option("--spot/--no-spot", help="Use spot instances.")
-@click.option("--subnet", multiple=True, metavar="ID")
-@click.option("--security-group", multiple=True, metavar="ID")
+@click.option("--subnet", multiple=True, metavar="ID", help="Run in this subnet of your VPC.")
+@click.option(
+    "--security-group", multiple=True, metavar="ID", help="With --subnet. It must let nodes reach each other."
+)
 @click.option("--wait/--no-wait", default=True, help="Follow the logs, and exit with the job's result. [wait]")
 def command(
     wish: shared.Wish,
@@ -53,6 +60,7 @@ def command(
 
     \b
     Example:
+      rlbake push cuda --region us-west-2
       rlbake submit sagemaker cuda --nodes 2 --instance ml.p5.48xlarge --role ARN --output s3://bucket/runs -- grpo.sh
     """
     given_instance = instance
@@ -73,6 +81,8 @@ def command(
     channels = {
         f"SM_CHANNEL_{name.upper().replace('-', '_')}": f"/opt/ml/input/data/{name}" for name, _source in channel
     }
+    if given_instance and wish.check and not (wish.rehearse or instances.lookup(instance)) and image.vendor:
+        say(f"not checked: rlbake does not know the GPUs of {instance}. Use `rlbake check --gpus`.")
     wish.vet(job, instances.lookup(instance) if given_instance else None, channels)
     for warning in request.warnings(job, options):
         say(f"warning: {warning}", "yellow")

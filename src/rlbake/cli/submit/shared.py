@@ -1,36 +1,43 @@
 """The flags that every platform's command has, and the job that they make."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 
 from rlbake import check
 from rlbake.cli import config, values
-from rlbake.cluster.options import environment
 from rlbake.console import say
+from rlbake.container_flags import environment
 from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
 from rlbake.submit.image import Launchable, launchable
 from rlbake.submit.job import Job, fresh_name, is_secret
+from rlboot.folders import CODE
 from rlboot.platforms.base import MOST_NODES
 
 _GPUS_IN_A_DRY_RUN = 8
 
 _FLAGS = (
-    click.argument("image"),
+    click.argument("image", type=values.TARGET_OR_IMAGE),
     click.argument("job", metavar="[-- CMD...]", nargs=-1),
     click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes."),
-    click.option("--name", type=values.JOB_NAME, help="[rlbake-DATE-TIME-…]"),
+    click.option("--name", type=values.JOB_NAME, help="The job's name. [rlbake-DATE-TIME-…]"),
     click.option("--time-limit", type=values.DURATION, default="24h", show_default=True, help="As in 90m or 2d12h."),
     click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable. KEY alone is a secret."),
-    click.option("--rehearse", is_flag=True, help="Run the job on CPUs."),
+    click.option("--rehearse/--no-rehearse", help="Run the job on CPUs."),
     click.option("--check/--no-check", default=True, help="First run `rlbake check`, if the job is a trainer. [check]"),
     click.option("--dry-run", is_flag=True, help="Print what would be sent, and send nothing."),
 )
 gpus = click.option("--gpus", type=click.IntRange(0, 64), metavar="G", help="How many GPUs on each node.")
+gpu_vendor = click.option(
+    "--gpu-vendor",
+    type=click.Choice(["nvidia", "amd"], case_sensitive=False),
+    help="For an image that is not here to be looked at. [nvidia]",
+)
 
 
 @dataclass(frozen=True)
@@ -59,11 +66,19 @@ class Wish:
             gpus = self._unstated_gpus() if image.vendor and not self.rehearse else 0
         return Job(self.name or fresh_name(), image, self.job, self.nodes, gpus, self.time_limit, plain, secrets)
 
-    def vet(self, job: Job, hardware: Hardware | None, env: Mapping[str, str] | None = None) -> None:
-        """`env` is what the platform adds to the job's own."""
+    def vet(
+        self,
+        job: Job,
+        hardware: Hardware | None,
+        env: Mapping[str, str] | None = None,
+        mounts: Iterable[Path | str] = (),
+    ) -> None:
+        """`env` is what the platform adds to the job's own, and `mounts` where it puts files that the image lacks."""
         if self.check and hardware and hardware.gpus and job.image.trainer and not self.rehearse:
             variables = {**(env or {}), **job.env, **job.secrets}
-            check.before_submitting(check.Request(job.image.local, job.command, job.nodes, hardware, variables))
+            request = check.Request(job.image.local, job.command, job.nodes, hardware, variables)
+            near_the_code = [path for path in mounts if CODE.is_relative_to(path) or Path(path).is_relative_to(CODE)]
+            check.before_submitting(request, mounts_its_code=bool(near_the_code))
 
     def _unstated_gpus(self) -> int:
         if not self.dry_run:

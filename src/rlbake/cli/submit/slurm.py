@@ -5,7 +5,7 @@ import click
 
 from rlbake.cli import values
 from rlbake.cli.submit import shared
-from rlbake.cluster.options import Volume
+from rlbake.container_flags import Volume
 from rlbake.instances import Hardware
 from rlbake.paths import user_path
 from rlbake.submit import slurm
@@ -15,16 +15,18 @@ from rlbake.submit.image import Launchable
 @click.command("slurm")
 @shared.flags
 @shared.gpus
-@click.option("--gpu-vendor", type=values.VENDOR, help="For an image that is not here to be looked at. [nvidia]")
+@shared.gpu_vendor
 @click.option(
-    "--runtime", type=click.Choice(slurm.RUNTIMES, case_sensitive=False), help="[pyxis; apptainer for a .sif]"
+    "--runtime",
+    type=click.Choice(slurm.RUNTIMES, case_sensitive=False),
+    help="What starts the image. [pyxis; apptainer for a .sif]",
 )
 @click.option("--out", type=values.OUT, help="Where the log and results go, on a shared disk. [runs/NAME]")
 @click.option("-v", "--volume", type=values.FAR_VOLUME, multiple=True, help="Mount a shared path on every node.")
-@click.option("--partition", metavar="NAME")
-@click.option("--account", metavar="NAME")
+@click.option("--partition", metavar="NAME", help="The partition to run in.")
+@click.option("--account", metavar="NAME", help="The account to charge.")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="Any other option, as in --sbatch=--qos=high.")
-@click.option("--wait", is_flag=True, help="Wait for the job, and exit with its code.")
+@click.option("--wait/--no-wait", help="Wait for the job, and exit with its code.")
 def command(
     wish: shared.Wish,
     gpus: int | None,
@@ -47,7 +49,7 @@ def command(
     image = Launchable(str(user_path(wish.image).absolute())) if is_file else wish.launchable()
     job = wish.on(image.for_vendor(gpu_vendor), gpus)
     exported = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}  # sbatch passes all on
-    wish.vet(job, Hardware(gpus or 0), exported)
+    wish.vet(job, Hardware(gpus or 0), exported, [mount.destination for mount in volume])
     named = [f"--{flag}={value}" for flag, value in (("partition", partition), ("account", account)) if value]
     runtime = slurm.runtime_for(wish.image, runtime)
     options = slurm.Options(out or Path("runs", job.name).absolute(), runtime, volume, [*named, *sbatch])

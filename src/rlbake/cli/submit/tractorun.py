@@ -12,8 +12,8 @@ from rlbake.submit import tractorun
 @shared.flags
 @shared.gpus
 @click.option("--yt-path", metavar="PATH", help="tractorun's folder in Cypress.")
-@click.option("--pool", metavar="NAME")
-@click.option("--pool-tree", multiple=True, metavar="NAME")
+@click.option("--pool", metavar="NAME", help="The pool to run in.")
+@click.option("--pool-tree", multiple=True, metavar="NAME", help="A pool tree that has the GPUs.")
 @click.option("--cpus", type=click.IntRange(1), metavar="N", help="On each node. [8 for each GPU]")
 @click.option("--memory", type=click.IntRange(1), metavar="GIB", help="On each node. [64 for each GPU]")
 @click.option("--docker-auth", metavar="PATH", help="The Cypress node with the registry's credentials.")

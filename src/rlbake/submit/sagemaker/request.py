@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlbake.cluster.plan import CHECKPOINTS
 from rlbake.errors import BadInputError
 from rlbake.submit.job import RLBOOT, Job
 from rlboot import trainers
 from rlboot.contracts import hyperparameters
+from rlboot.folders import CHECKPOINTS
 from rlboot.image import Image
 
 _MOST_ARGUMENTS, _LONGEST_ARGUMENT = 100, 256

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rlbake.errors import BadInputError
 from rlbake.paths import user_path
@@ -12,14 +12,14 @@ _SET_BY_FLAGS = {
     "RLBOOT_NODES": "--nodes",
     "RLBOOT_RANK": "--nodes",
     "RLBOOT_HEAD": "--nodes",
-    "RLBOOT_OUTPUT": "--out",
+    "RLBOOT_OUTPUT": "--out, or on Kubernetes --results,",
 }
 
 
 @dataclass(frozen=True)
 class Volume:
     source: Path
-    destination: PurePosixPath
+    destination: Path
     read_only: bool
 
 
@@ -49,4 +49,4 @@ def volume(text: str, *, must_exist: bool = True) -> Volume:
     path = user_path(source).resolve()
     if must_exist and not path.exists():
         raise BadInputError(f"-v {text}: {path} does not exist.", "Create it, or correct the path.")
-    return Volume(path, PurePosixPath(destination.strip()), read_only=mode.strip().lower() == "ro")
+    return Volume(path, Path(destination.strip()), read_only=mode.strip().lower() == "ro")
