@@ -5,7 +5,7 @@ PYTHON ?= python3
 
 NOX := .venv/bin/nox
 
-.PHONY: help image push smoke demo test-fast test test-all clean
+.PHONY: help image push smoke demo bench test-fast test test-all clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,9 @@ smoke: .venv/ready ## prove an image: TARGET=cuda, ARGS="--tier cpu"
 
 demo: .venv/ready ## build cuda, then rehearse GRPO on two nodes into runs/demo/
 	@$(NOX) -s demo
+
+bench: .venv/ready ## measure rlbake beside the alternatives: ARGS="cluster --runs 5"
+	@$(NOX) -s bench -- $(ARGS)
 
 test-fast: .venv/ready ## ruff, mypy and the tests that need no Docker
 	@$(NOX) -s lint test-fast -- $(ARGS)

@@ -43,6 +43,12 @@ def demo(session: nox.Session) -> None:
 
 
 @nox.session
+def bench(session: nox.Session) -> None:
+    """Measure rlbake beside the alternatives; the arguments are those of `python -m benchmarks`."""
+    run(session, "benchmarks", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types, and that the committed Dockerfiles match their templates."""
     run(session, "ruff", "check")

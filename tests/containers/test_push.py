@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import secrets
 import tarfile
 
@@ -10,7 +11,7 @@ import pytest
 import requests
 
 from rlbake import daemon
-from support import aws
+from support import aws, guides
 from support.cluster import docker
 from support.programs import rlbake, run
 from support.registry import Registry
@@ -173,3 +174,12 @@ def test_a_denial_by_the_registry_names_the_action(registry):
     registry.intercept = lambda r: r.command == "POST" and (403, {"errors": [{"code": "DENIED", "message": message}]})
     done = rlbake("push", small_image())
     assert (done.returncode, "AWS denied ecr:InitiateLayerUpload." in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("command", guides.shown_for("push"))
+def test_the_pushes_in_the_docs(registry, command, tmp_path):
+    """With a small image in place of cuda, and this registry in place of GitHub's."""
+    if "ghcr.io" in command:
+        assert run("docker", "login", "-u", "AWS", "--password-stdin", registry.host, input=PASSWORD).returncode == 0
+    local = re.sub("cuda-trl|cuda|grpo:v1", small_image(), command).replace("ghcr.io", registry.host)
+    assert re.fullmatch(rf"{registry.host}/\S+@sha256:\w+", guides.follow(local, tmp_path).stdout.splitlines()[-1])

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from rlboot.trainers.verl import Verl
-from support import packages
+from support import guides, packages
 from support.images import build, config
 from support.programs import rlbake, run, write_program
 from support.rehearsals import INSIDE, gain, problems, rehearse
@@ -27,21 +27,21 @@ def fail(out, *arguments, reward=None):
     return report
 
 
-def test_grpo_learns_on_two_nodes(cuda, tmp_path):
-    report = rehearse(tmp_path, "--", "grpo.sh")
+def test_the_demo_learns_on_two_nodes(cuda, tmp_path):
+    (command,), out = guides.shown_for("demo"), tmp_path / "runs/demo"
+    assert "reward  0." in guides.follow(command, tmp_path).stderr
+    report = json.loads((out / "report.json").read_text())
     assert [step["step"] for step in report["metrics"]] == list(range(1, 13))
     assert gain(report) > 0.1
-    printed = re.findall(r" critic/score/mean:(\S+)", (tmp_path / "logs/node-0.log").read_text())
+    printed = re.findall(r" critic/score/mean:(\S+)", (out / "logs/node-0.log").read_text())
     assert [step["reward"] for step in report["metrics"]] == list(map(float, printed))
     for name, pattern in Verl.metrics.items():  # as SageMaker reads them
-        assert len([float(found) for found in re.findall(pattern, (tmp_path / "logs/node-0.log").read_text())]) == 12, (
-            name
-        )
-    assert json.loads(rlbake("explain", "--json", tmp_path / "logs/node-0.log").stdout)["cause"] is None
-    assert "passed: gpu-test, all-reduce" in (tmp_path / "logs/node-0.log").read_text()
-    saved = {path.name for path in (tmp_path / "checkpoints/global_step_12/actor").rglob("*")}
+        assert len([float(found) for found in re.findall(pattern, (out / "logs/node-0.log").read_text())]) == 12, name
+    assert json.loads(rlbake("explain", "--json", out / "logs/node-0.log").stdout)["cause"] is None
+    assert "passed: gpu-test, all-reduce" in (out / "logs/node-0.log").read_text()
+    saved = {path.name for path in (out / "checkpoints/global_step_12/actor").rglob("*")}
     assert {"model_world_size_2_rank_0.pt", "model_world_size_2_rank_1.pt", "model.safetensors"} <= saved
-    assert (report["model"], (tmp_path / "model/tokenizer.json").exists()) == ("/opt/ml/model", True)
+    assert (report["model"], (out / "model/tokenizer.json").exists()) == ("/opt/ml/model", True)
 
 
 def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from support import guides
 from support.cluster import Cluster
 from support.images import build, failures, smoke
 from support.programs import rlbake
@@ -47,8 +48,10 @@ def test_the_gpu_tiers_actors_work_on_two_rehearsing_nodes(cuda, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("target", ["cuda", "cuda-sglang"])
-def test_a_cuda_target_passes_every_tier_that_needs_no_gpu(target):
+def test_a_cuda_target_passes_every_tier_that_needs_no_gpu(target, tmp_path):
     build(target)
-    checks = smoke(target, "static") | smoke(target, "cpu")
+    (command,) = guides.shown_for("smoke")
+    done = guides.follow(command.replace("cuda", target).replace("cpu", "cpu --json"), tmp_path)
+    checks = smoke(target, "static") | {check["name"]: check for check in json.loads(done.stdout)["checks"]}
     assert list(checks) == ["imports", "versions", "architectures", "compiler", "libraries", "cluster", "rehearsal"]
     assert failures(checks) == {}

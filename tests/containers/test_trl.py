@@ -9,6 +9,7 @@ import huggingface_hub
 import pytest
 
 from rlbake.image import targets
+from support import guides
 from support.cluster import Cluster, docker
 from support.images import build, failures, smoke
 from support.programs import ROOT, rlbake, run, write_program
@@ -17,6 +18,7 @@ from support.rehearsals import INSIDE, chance_of_a_digit, gain, heads_log, probl
 pytestmark = [pytest.mark.docker, pytest.mark.long]
 
 MODEL = "/opt/rlbake/rehearsal/model"
+NOT_FROM_WHEELS = ("base", "WORKDIR", "system", "Python", "toolkit", "flash-attn")
 REAL_CLIENT = """
 import os
 if os.environ["RANK"] == "0":
@@ -34,7 +36,7 @@ def trl():
 
 def test_its_big_layers_are_those_of_cuda(trl, cuda):
     ours, theirs = (json.loads(docker("inspect", "--format={{json .RootFS.Layers}}", image)) for image in (trl, cuda))
-    shared = 3 + len(targets.find("cuda-trl").python.layers)  # the base, the system and Python come first
+    shared = len(NOT_FROM_WHEELS) + len(targets.find("cuda-trl").python.layers)
     assert (ours[:shared] == theirs[:shared], ours[shared] == theirs[shared]) == (True, False)
 
 
@@ -45,8 +47,11 @@ def test_the_real_parsers_take_every_line_and_agree_with_the_rules(trl):
     assert done.returncode == 0, done.stdout[-9000:]
 
 
-def test_grpo_learns_and_leaves_its_model_and_resumes_past_a_truncated_file(trl, tmp_path):
-    assert gain(rehearse(tmp_path, "--", "trl-grpo.sh", "--save_steps=10", image=trl)) > 0.1
+def test_grpo_learns_and_leaves_its_model_and_resumes_past_a_truncated_file(trl, tmp_path, tmp_path_factory):
+    (command,) = guides.shown_for("trl")
+    flags = f"--rehearse --offline --out {tmp_path}"
+    guides.follow(f"{command.replace('--rehearse', flags)} --save_steps=10", tmp_path_factory.mktemp("checkout"))
+    assert gain(json.loads((tmp_path / "report.json").read_text())) > 0.1
     assert "passed: gpu-test, all-reduce" in heads_log(tmp_path)
     initial, trained = chance_of_a_digit(trl, tmp_path / "model")
     assert initial < 0.1 < 0.2 < trained

@@ -1,0 +1,1 @@
+"""`make bench`: rlbake beside the alternatives. docs/measurements.md has the methods and the figures."""

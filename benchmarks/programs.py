@@ -1,0 +1,93 @@
+"""Run rlbake and Docker as a user would."""
+
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlbake.errors import RlbakeError
+from rlbake.process import call
+
+RLBAKE = (sys.executable, "-m", "rlbake", f"--config={os.devnull}")
+
+
+def run(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """The last lines of its output."""
+    done = call(command, env=env)
+    if not done.ok:
+        shown = " ".join(map(str, command))[:200]
+        raise RlbakeError(f"`{shown}` exited with {done.exit_code}.", "Correct the error above.", details=done.tail)
+    return done.tail
+
+
+def seconds(*command: str | Path, env: Mapping[str, str] | None = None) -> float:
+    started = time.monotonic()
+    run(*command, env=env)
+    return time.monotonic() - started
+
+
+def built(target: str) -> str:
+    return run(*RLBAKE, "build", target).splitlines()[-1]
+
+
+class Nodes:
+    """Containers on a network with no way out. The first is called `head`."""
+
+    def __init__(self, network: str) -> None:
+        self._network = network
+        self.names: list[str] = []
+
+    def start(self, *arguments: str) -> None:
+        name, alias = f"{self._network}-{len(self.names)}", [] if self.names else ["--network-alias=head"]
+        self.names.append(name)
+        run(
+            "docker",
+            "run",
+            "--detach",
+            f"--name={name}",
+            f"--network={self._network}",
+            "--shm-size=8g",
+            *alias,
+            *arguments,
+        )
+
+    def await_line(self, marker: str) -> tuple[float, str]:
+        """When the head first printed a line with the marker, by the epoch, and the rest of that line."""
+        follow = ["docker", "logs", "--follow", self.names[0]]
+        with subprocess.Popen(
+            follow, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        ) as log:
+            for line in log.stdout or ():
+                if marker in line:
+                    log.terminate()
+                    return time.time(), line.partition(marker)[2]
+        details = run("docker", "logs", self.names[0])
+        raise RlbakeError(f"The head ended before it printed {marker!r}.", "Correct the error above.", details=details)
+
+    def have_ended(self, patience: float) -> bool:
+        try:
+            subprocess.run(["docker", "wait", *self.names], capture_output=True, timeout=patience, check=True)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+
+@contextmanager
+def nodes() -> Iterator[Nodes]:
+    network = f"rlbake-bench-{secrets.token_hex(4)}"
+    run("docker", "network", "create", "--internal", network)
+    started = Nodes(network)
+    try:
+        yield started
+    finally:
+        call(["docker", "rm", "--force", "--volumes", *started.names])
+        call(["docker", "network", "rm", network])
+
+
+def identity(rank: int, size: int) -> list[str]:
+    """`docker run`'s flags for one of rlboot's nodes."""
+    return [f"--env=RLBOOT_NODES={size}", f"--env=RLBOOT_RANK={rank}", "--env=RLBOOT_HEAD=head"]

@@ -1,0 +1,111 @@
+"""Gather and verdict, between rlboot's own head in a process of its own, and many simulated workers on loopback.
+
+`python -m benchmarks.scale` is that head. It starts no Ray and no job.
+"""
+
+import asyncio
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from benchmarks.table import Row, Target
+from rlbake.errors import RlbakeError
+from rlboot import console, interfaces
+from rlboot.facts import Facts
+from rlboot.gpus import Gpus
+from rlboot.image import Image
+from rlboot.link.channel import Topic
+from rlboot.link.dialer import Dialer
+from rlboot.link.handshake import Membership
+from rlboot.node import Node
+from rlboot.platforms import Cluster
+from rlboot.processes import Processes
+from rlboot.roles import topics
+from rlboot.roles.head import Head
+from rlboot.settings import Settings
+from rlboot.verdict import Verdict
+
+_FEW, _MANY = 16, 256
+_HOST = "127.0.0.1"
+_GPUS = Gpus(8, ("NVIDIA H100 80GB HBM3",), ("sm_90",), "580.65.06", "nvidia")
+# Real workers decode the report side by side. In one process, that would be timed in place of the head.
+_REPORT = Topic(topics.REPORT.key, dict)
+
+
+class _HeadWithNoJob(Head):
+    def while_gathering(self) -> None:
+        print(_peak_memory(), flush=True)
+
+    async def run(self, job: Sequence[str]) -> Verdict:
+        self.enforce_checks(job)
+        await self.hub.collect(topics.PREPARED)
+        return Verdict("succeeded", 0, "The job finished.")
+
+
+def _peak_memory() -> float:
+    with open("/proc/self/status") as status:  # noqa: PTH123
+        return next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmHWM"))
+
+
+async def _be_the_head(size: int) -> int:
+    node = Node(Cluster(size, 0, _HOST, platform="manual"), Settings.read(os.environ), Image(), Processes())
+    verdict = await _HeadWithNoJob(node, ["true"]).live()
+    print(_peak_memory(), flush=True)
+    return verdict.exit_code
+
+
+async def _be_a_worker(facts: Facts, size: int, settings: Settings) -> None:
+    dialer = Dialer(_HOST, Membership("", size), settings, lambda address: replace(facts, address=address))
+    channel = await dialer.join(lambda _reason: None)
+    channel.post(topics.PREPARED.message(True))
+    await channel.hear_unless_lost(topics.VERDICT)
+    await channel.hear_unless_lost(_REPORT)
+    channel.post(topics.FAREWELL.message(True))
+    channel.close()
+
+
+async def _be_the_workers(size: int, settings: Settings) -> None:
+    versions = Image().versions()
+    workers = [Facts(rank, f"node-{rank}", None, versions, False, _GPUS, 2**34) for rank in range(1, size)]
+    await asyncio.gather(*(_be_a_worker(facts, size, settings) for facts in workers))
+
+
+def _once(size: int) -> tuple[float, float]:
+    """Seconds from the first dial to the head's last word, and the megabytes by which the head grew."""
+    with tempfile.TemporaryDirectory() as output, tempfile.TemporaryFile("w+") as log:
+        env = {
+            "RLBOOT_PORT": str(interfaces.free_port()),
+            "RLBOOT_TOKEN": secrets.token_hex(8),
+            "RLBOOT_OUTPUT": output,
+        }
+        command = [sys.executable, "-m", __name__, str(size)]
+        with subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.PIPE, stderr=log) as head:
+            memory = iter(head.stdout or ())
+            before, started = next(memory, None), time.monotonic()
+            if before:
+                asyncio.run(_be_the_workers(size, Settings.read(env)))
+            after, seconds = next(memory, None), time.monotonic() - started
+        if head.returncode or not (before and after):
+            log.seek(0)
+            raise RlbakeError("The simulated cluster failed.", "Correct the error above.", details=log.read()[-2000:])
+    return seconds, float(after) - float(before)
+
+
+def measure(runs: int) -> Iterator[Row]:
+    few, many = ([_once(size) for _ in range(runs)] for size in (_FEW, _MANY))
+    linear = Target((_MANY - 1) / (_FEW - 1), is_ratio=True)
+    for figure, (what, unit) in enumerate(
+        ((f"Gather and verdict at {_MANY} simulated nodes", "s"), ("The head's growth in memory meanwhile", "MB"))
+    ):
+        yield Row(what, unit, [run[figure] for run in many], f"{_FEW} nodes", [run[figure] for run in few], linear)
+
+
+if __name__ == "__main__":
+    exit_code = asyncio.run(_be_the_head(int(sys.argv[1])))
+    console.flush(1)
+    sys.exit(exit_code)
