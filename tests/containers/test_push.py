@@ -181,5 +181,5 @@ def test_the_pushes_in_the_docs(registry, command, tmp_path):
     """With a small image in place of cuda, and this registry in place of GitHub's."""
     if "ghcr.io" in command:
         assert run("docker", "login", "-u", "AWS", "--password-stdin", registry.host, input=PASSWORD).returncode == 0
-    local = re.sub("cuda-trl|cuda|grpo:v1", small_image(), command).replace("ghcr.io", registry.host)
+    local = re.sub("cuda|grpo:v1|trl:v1", small_image(), command).replace("ghcr.io", registry.host)
     assert re.fullmatch(rf"{registry.host}/\S+@sha256:\w+", guides.follow(local, tmp_path).stdout.splitlines()[-1])

@@ -49,8 +49,8 @@ def test_the_real_parsers_take_every_line_and_agree_with_the_rules(trl):
 
 def test_grpo_learns_and_leaves_its_model_and_resumes_past_a_truncated_file(trl, tmp_path, tmp_path_factory):
     (command,) = guides.shown_for("trl")
-    flags = f"--rehearse --offline --out {tmp_path}"
-    guides.follow(f"{command.replace('--rehearse', flags)} --save_steps=10", tmp_path_factory.mktemp("checkout"))
+    command = command.replace("trl:v1", f"{trl} --offline --out {tmp_path}")
+    guides.follow(f"{command} --save_steps=10", tmp_path_factory.mktemp("checkout"))
     assert gain(json.loads((tmp_path / "report.json").read_text())) > 0.1
     assert "passed: gpu-test, all-reduce" in heads_log(tmp_path)
     initial, trained = chance_of_a_digit(trl, tmp_path / "model")
