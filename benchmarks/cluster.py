@@ -10,6 +10,7 @@ from rlboot.ray_node import GCS_PORT, PRIVATE
 
 _NODES = 4
 _PATIENCE = 15
+_RAY_ENV = {**PRIVATE, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "not-a-secret"}  # as under rlboot
 _STARTED, _ENDED = "job started", "job ended"
 # Long enough for the cluster to settle. The quotes keep a launcher's echo of the command from passing for its output.
 _JOB = 'echo job "started"; sleep {seconds}; echo job "ended"'
@@ -22,7 +23,7 @@ def _rlboot(image: str, rank: int, job: str) -> list[str]:
 
 
 def _without_rlboot(image: str, script: str) -> list[str]:
-    return [*(f"--env={name}={value}" for name, value in PRIVATE.items()), "--entrypoint=bash", image, "-c", script]
+    return [*(f"--env={name}={value}" for name, value in _RAY_ENV.items()), "--entrypoint=bash", image, "-c", script]
 
 
 def _bare_ray(image: str, rank: int, job: str) -> list[str]:
@@ -31,7 +32,8 @@ def _bare_ray(image: str, rank: int, job: str) -> list[str]:
         poll = f"until (: </dev/tcp/head/{GCS_PORT}) 2>/dev/null; do sleep 0.1; done"
         return _without_rlboot(image, f"{poll}; ray start --address=head:{GCS_PORT} --block")
     count = f"RAY_ADDRESS=head:{GCS_PORT} python /opt/rlbake/lib/rlboot/probes/nodes.py {_NODES} 0"
-    return _without_rlboot(image, f"ray start --head --port={GCS_PORT} --include-dashboard=false && {count} && {job}")
+    start = f"ray start --head --port={GCS_PORT} --include-dashboard=false"
+    return _without_rlboot(image, f"set -e; {start}; {count}; {job}")
 
 
 def _symmetric_run(image: str, _rank: int, job: str) -> list[str]:

@@ -23,12 +23,14 @@ def _once(image: str) -> dict[str, float]:
 
 
 def measure(runs: int) -> Iterator[Row]:
-    image = programs.built("slim")
+    image = programs.built("cuda")  # on slim, rlboot would not look for verl's steps
     found = [_once(image) for _ in range(runs)]
     for key, what, unit, target in (
         ("memory", "The head's `rlboot` while the job runs: peak memory", "MB", Target(40)),
         ("cpu", "Its share of a core", "%", Target(1)),
         ("trainer", "200 MB of a trainer's output passes at", "MB/s", Target(50, is_floor=True)),
-        ("prose", "200 MB in which no line repeats passes at", "MB/s", Target(50, is_floor=True)),
+        ("trainer, searched", "It has been searched for causes at", "MB/s", None),
+        ("prose", "200 MB of English prose passes at", "MB/s", Target(50, is_floor=True)),
+        ("prose, searched", "It has been searched for causes at", "MB/s", None),
     ):
         yield Row(what, unit, [figures[key] for figures in found], target=target)

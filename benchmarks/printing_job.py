@@ -41,8 +41,8 @@ def share_of_a_core() -> float:
     return 100 * (cpu_seconds() - before) / (time.monotonic() - started)
 
 
-def megabytes_a_second(make: Callable[[int], str]) -> float:
-    """Ten megabytes, over and over: far more than rlboot keeps."""
+def flood(make: Callable[[int], str]) -> dict[str, float]:
+    """Megabytes a second: until the last byte is taken, and until rlboot has searched it all and is idle again."""
     text = bytearray()
     while len(text) < 10e6:
         text += make(len(text) // 5000).encode()
@@ -50,7 +50,14 @@ def megabytes_a_second(make: Callable[[int], str]) -> float:
     for _ in range(_MEGABYTES // 10):
         sys.stdout.buffer.write(text)
     sys.stdout.flush()
-    return _MEGABYTES // 10 * len(text) / 1e6 / (time.monotonic() - started)
+    megabytes, taken, before = _MEGABYTES // 10 * len(text) / 1e6, time.monotonic(), -1.0
+    while (spent := cpu_seconds()) - before > 0.02:
+        before = spent
+        time.sleep(0.2)
+    return {
+        make.__name__: megabytes / (taken - started),
+        f"{make.__name__}, searched": megabytes / (time.monotonic() - started),
+    }
 
 
 def peak_memory() -> float:
@@ -59,5 +66,5 @@ def peak_memory() -> float:
 
 if __name__ == "__main__":
     random.seed(1)
-    figures = {"cpu": share_of_a_core(), "trainer": megabytes_a_second(trainer), "prose": megabytes_a_second(prose)}
+    figures = {"cpu": share_of_a_core(), **flood(trainer), **flood(prose)}
     Path("/tmp/answer").write_text(f"ANSWER {json.dumps({**figures, 'memory': peak_memory()})}\n")

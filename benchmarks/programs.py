@@ -55,9 +55,9 @@ class Nodes:
             *arguments,
         )
 
-    def await_line(self, marker: str) -> tuple[float, str]:
+    def await_line(self, marker: str, patience: int = 180) -> tuple[float, str]:
         """When the head first printed a line with the marker, by the epoch, and the rest of that line."""
-        follow = ["docker", "logs", "--follow", self.names[0]]
+        follow = ["timeout", str(patience), "docker", "logs", "--follow", self.names[0]]
         with subprocess.Popen(
             follow, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         ) as log:
@@ -66,7 +66,7 @@ class Nodes:
                     log.terminate()
                     return time.time(), line.partition(marker)[2]
         details = run("docker", "logs", self.names[0])
-        raise RlbakeError(f"The head ended before it printed {marker!r}.", "Correct the error above.", details=details)
+        raise RlbakeError(f"The head did not print {marker!r}.", "Correct the error above.", details=details)
 
     def have_ended(self, patience: float) -> bool:
         try:

@@ -11,6 +11,8 @@ from benchmarks.table import Row
 from rlbake.paths import ROOT
 
 _NODES = 2
+# An earlier rlboot lets `datasets` try to report each load, and no benchmark may.
+_FLAGS = ("--env=RLBOOT_REHEARSE=1", "--env=HF_UPDATE_DOWNLOAD_COUNTS=0")
 # The head's lines that divide the wait, and what has happened by each.
 _MILESTONES = {
     "Starting the job.": "Ray is up, and the device tests have passed",
@@ -38,8 +40,8 @@ def _once(image: str) -> list[float]:
     with programs.nodes() as nodes:
         began = time.time()
         for rank in range(_NODES):
-            nodes.start(*programs.identity(rank, _NODES), "--env=RLBOOT_REHEARSE=1", image, "grpo.sh")
-        return [nodes.await_line(marker)[0] - began for marker in _MILESTONES]
+            nodes.start(*programs.identity(rank, _NODES), *_FLAGS, image, "grpo.sh")
+        return [nodes.await_line(marker, patience=600)[0] - began for marker in _MILESTONES]
 
 
 def measure(runs: int, commit: str) -> Iterator[Row]:

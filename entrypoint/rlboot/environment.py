@@ -13,6 +13,7 @@ _DEFAULTS = {
     "RAY_DEDUP_LOGS": "0",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # `datasets` reports each file that it loads, whatever the two above say
     "VLLM_NO_USAGE_STATS": "1",
     **ray_node.PRIVATE,
 }

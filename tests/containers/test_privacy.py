@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from contextlib import contextmanager
 
 import pytest
 
@@ -16,15 +17,23 @@ STRACE += ["--trace=connect,sendto,sendmsg,sendmmsg", "--signal=none", "--output
 JOB = "import ray, time; ray.init(); ray.get([ray.remote(lambda: time.sleep(10)).remote() for _ in range(12)])"
 
 
-@pytest.fixture(scope="module")
-def traced(slim):
+@contextmanager
+def with_strace(image):
     name = f"rlbake-test-{secrets.token_hex(4)}"
     install = "apt-get update && apt-get install --yes --no-install-recommends strace"
-    docker("run", f"--name={name}", "--network=host", "--entrypoint=sh", slim, "-c", install)
+    docker("run", f"--name={name}", "--network=host", "--entrypoint=sh", image, "-c", install)
     docker("commit", '--change=ENTRYPOINT ["strace"]', name, name)
     docker("rm", name)
-    yield name
-    run("docker", "rmi", name)
+    try:
+        yield name
+    finally:
+        run("docker", "rmi", name)
+
+
+@pytest.fixture(scope="module")
+def traced(slim):
+    with with_strace(slim) as image:
+        yield image
 
 
 def unhex(text):
@@ -71,16 +80,17 @@ def question(packet):
     return ".".join(labels)
 
 
-def strangers(cluster, job):
-    cluster.start_all(*STRACE, "rlboot", "python", "-c", job)
-    assert cluster.exit_codes() == [0, 0, 0]
+def strangers(cluster, *job, env=None):
+    ranks = range(cluster.size)
+    cluster.start_all(*STRACE, "rlboot", *job, env=env)
+    assert set(cluster.exit_codes()) == {0}
     members = [member["address"] for member in cluster.report(0)["members"]]
-    addresses, names = contacts("".join(cluster.file(rank, "/trace") for rank in range(3)))
+    addresses, names = contacts("".join(cluster.file(rank, "/trace") for rank in ranks))
     assert addresses >= set(members)
     assert "algo-1" in names
     own_names = {
         *cluster.hosts,
-        *(docker("inspect", "--format={{.Config.Hostname}}", cluster.name(r)) for r in range(3)),
+        *(docker("inspect", "--format={{.Config.Hostname}}", cluster.name(r)) for r in ranks),
     }
     own_names |= {".".join(reversed(address.split("."))) + ".in-addr.arpa" for address in members}
     # 127.0.0.11 is Docker's own name server.
@@ -89,7 +99,13 @@ def strangers(cluster, job):
 
 def test_a_cluster_dials_and_looks_up_only_its_own_nodes(traced):
     with Cluster(traced) as cluster:
-        assert strangers(cluster, JOB) == (set(), set())
+        assert strangers(cluster, "python", "-c", JOB) == (set(), set())
+
+
+def test_so_does_the_trainer_with_all_its_libraries(cuda):
+    with with_strace(cuda) as image, Cluster(image, size=2) as cluster:
+        job = ("grpo.sh", "trainer.total_training_steps=1")
+        assert strangers(cluster, *job, env={"RLBOOT_REHEARSE": 1}) == (set(), set())
 
 
 def test_the_trace_would_catch_a_stray(slim, traced):
@@ -97,4 +113,4 @@ def test_the_trace_would_catch_a_stray(slim, traced):
         cluster.start_other("stray", "--network-alias=stray", "--entrypoint=python", slim, "-m", "http.server", "80")
         address = cluster.address("stray")
         job = "import ray, socket; ray.init(); socket.create_connection(('stray', 80))"
-        assert strangers(cluster, job) == ({address}, {"stray"})
+        assert strangers(cluster, "python", "-c", job) == ({address}, {"stray"})
