@@ -32,6 +32,11 @@ def test_a_check_that_cannot_run_has_failed_and_the_results_are_saved(tmp_path, 
     assert not smoke.run("static", []).passed
 
 
+@pytest.mark.parametrize("tier", smoke.TIERS)
+def test_a_tier_that_fails_says_what_to_do_next(tier):
+    assert smoke.run(tier, [Check("a", fail)]).as_text().partition(f"The {tier} tier FAILED. ")[2]
+
+
 @pytest.mark.parametrize("env", [{"RLBOOT_GPU_NODES": "0"}, {"RLBOOT_GPU_NODES": "1", "RLBOOT_REHEARSE": "1"}])
 def test_with_no_real_gpu_nothing_in_the_gpu_tier_passes(monkeypatch, env):
     for name, value in env.items():

@@ -15,6 +15,11 @@ from rlboot.smoke.base import Check, FailedError, is_on_the_head
 
 RESULTS = "smoke.json"
 TIERS: dict[str, Callable[[Image], Iterable[Check]]] = {"static": static.checks, "cpu": cpu.checks, "gpu": gpu.checks}
+_AFTER_A_FAILURE = {
+    "static": "The image is at fault. Build it again, without whatever flag brought in or replaced that package.",
+    "cpu": "The head's log has that check's whole output, and `rlbake explain LOG` names a known cause.",
+    "gpu": "If the static tier passes, check this host's driver and GPUs, and give its log to `rlbake explain`.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,8 @@ class Results:
 
     def as_text(self) -> str:
         rows = [f"{'ok' if c.passed else 'FAILED':<8}{c.name:<15}{c.detail}" for c in self.checks]
-        return "\n".join([*rows, f"The {self.tier} tier {'passed' if self.passed else 'FAILED'}."])
+        ending = "passed." if self.passed else f"FAILED. {_AFTER_A_FAILURE[self.tier]}"
+        return "\n".join([*rows, f"The {self.tier} tier {ending}"])
 
 
 def run(tier: str, checks: Iterable[Check]) -> Results:
