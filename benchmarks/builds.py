@@ -107,7 +107,7 @@ def rebuild(runs: int) -> Iterator[Row]:
 
 
 def _usual_command(folder: Path, slim: str, builder: Builder) -> list[str | Path]:
-    """For the same pins. Its base is built here, and not timed."""
+    """For the same pins, to which pip adds what they declare. Its base is built here, and not timed."""
     target, network = targets.find("cuda"), HostNetwork.detect()
     _edit(folder / "code")
     pins = [pin.requirement for layer in target.layers for pin in locks.read(target, layer)]

@@ -31,7 +31,10 @@ def seconds(*command: str | Path, env: Mapping[str, str] | None = None) -> float
 
 
 def built(target: str) -> str:
-    return run(*RLBAKE, "build", target).splitlines()[-1]
+    """Under a tag of its own, since the usual one may name an image with the user's code."""
+    tag = f"rlbake-bench-{target}:latest"
+    run(*RLBAKE, "build", target, f"--tag={tag}")
+    return tag
 
 
 class Nodes:

@@ -53,8 +53,9 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
 
 def _absent_from_the_image(arguments: Sequence[str]) -> str | None:
     """The program or script, if its name is relative. An absolute path may be one that the platform mounts."""
-    named = command.script_in(arguments) if list(arguments[:1]) != ["train"] else None
-    return named if named and not named.startswith("/") and not command.find(named) else None
+    named = command.script_in(command.without_env(arguments)) if list(arguments[:1]) != ["train"] else None
+    is_absent = named and not (named.startswith("/") or command.find(named) or os.path.isdir(named))  # noqa: PTH112
+    return named if is_absent else None
 
 
 def _under_torchrun(trainer: Trainer, job: Sequence[str], env: dict[str, str], record: Path, gpus: list[int]) -> Launch:

@@ -54,8 +54,8 @@ def _run(arguments: list[str]) -> int:
         return boot(arguments[1:])
     if len(arguments) == 1 and Path(first).name in SHELLS and os.isatty(0):
         _become_shell(first)
-    if arguments[1:] in (["-h"], ["--help"]) and (recipe := shutil.which(Path(first).name, path=folders.RECIPES)):
-        os.execv(recipe, arguments)  # it needs no cluster
+    if arguments[1:] in (["-h"], ["--help"]) and Path(found := shutil.which(first) or "").parent == folders.RECIPES:
+        os.execv(found, arguments)  # a recipe's help needs no cluster
     if first in _SUBCOMMANDS or first.startswith("-"):
         end = arguments.index("--") if first == "check" and "--" in arguments else len(arguments)
         options = _parser().parse_args(arguments[:end], argparse.Namespace(job=arguments[end + 1 :]))

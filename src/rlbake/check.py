@@ -20,6 +20,8 @@ from rlboot.findings import PROBLEM
 from rlboot.launch import Launch
 from rlboot.records import decode
 
+_LATER = "rlboot will check the job when it starts."
+
 
 @dataclass(frozen=True)
 class Request:
@@ -64,11 +66,13 @@ def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = F
 
 
 def before_submitting(request: Request, *, mounts_its_code: bool) -> None:
-    result = check.unchecked("The image cannot be run on this machine.", "rlboot will check the job when it starts.")
+    result = check.unchecked("The image cannot be run on this machine.", _LATER)
     if request.image:
         with suppress(APIError):
             result = run(daemon.connect(), request, as_submitted=True)
-    findings = [each for each in result.findings if not (mounts_its_code and each.check == check.COMMAND)]
+    if mounts_its_code and any(each.check == check.COMMAND for each in result.findings):
+        result = check.unchecked("The job's code is not in the image.", _LATER)
+    findings = result.findings
     if problems := [each for each in findings if each.kind == PROBLEM]:
         names = ",".join(dict.fromkeys(each.check for each in problems))
         can_be_skipped = all(each.check not in ("", check.COMMAND) for each in problems)

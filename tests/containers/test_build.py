@@ -84,9 +84,9 @@ def test_code_gives_the_same_image_by_either_way_in_and_an_edit_adds_one_layer(s
         built = builds.build(targets.find("slim"), Extras(src=tmp_path), builds.Options([tag]))
         image, files = client.images.get(tag), "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort"
         settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
-        seen.append(
-            (built.tags, settings, inside(tag, files, "--user=4242"), [s["Size"] for s in image.history() if s["Size"]])
-        )
+        code, *below = (step["Size"] for step in image.history() if step["Size"])
+        seen.append((built.tags, settings, inside(tag, files, "--user=4242"), below))
+        assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
         assert image.attrs["RootFS"]["Layers"][:-1] == client.images.get(slim).attrs["RootFS"]["Layers"]
         docker("rmi", *built.tags)
     assert seen[0] == seen[1]

@@ -74,6 +74,7 @@ def test_a_script_that_never_gets_as_far_is_not_checked_and_harms_nothing(cuda, 
     [
         (["--", "gpro.sh"], "The image has no gpro.sh"),
         (["--", "bash", "absent.sh"], "The image has no absent.sh"),
+        (["--", "env", "A=1", "bash", "absent.sh"], "The image has no absent.sh"),
         (["-e", "RLBAKE_MODELS=/models/a:/models/b", "--", "grpo.sh"], "Set MODEL"),
     ],
 )
@@ -85,7 +86,8 @@ def test_submit_refuses_a_script_that_is_not_in_the_image_unless_it_may_be_mount
     write_program(tmp_path / "mine.sh", "grpo.sh")
     submit, job = ["submit", "kubernetes", "cuda", "--gpus=8", "--dry-run"], ["--", "bash", "mine.sh"]
     assert rlbake(*submit, *job, cwd=tmp_path).returncode == 65
-    assert rlbake(*submit, "-v", "code:/opt/ml/code", *job, cwd=tmp_path).returncode == 0
+    mounted = rlbake(*submit, "-v", "code:/opt/ml/code", *job, cwd=tmp_path)
+    assert (mounted.returncode, "not checked: The job's code" in mounted.stderr) == (0, True)
 
 
 def test_submit_checks_a_trainer_first_and_lets_other_commands_pass(cuda):

@@ -55,7 +55,8 @@ def _note_the_lack_of_a_digest(name: Name, given: str, image: Image | None, *, i
     if is_fatal:
         raise BadInputError(f"{name} is in no registry that the job can use.", f"Run `rlbake push {given}` first.")
     reason = "has not been pushed from here" if image else "is not here"
-    say(f"warning: {name} {reason}, so it is not pinned by its digest.", "yellow")
+    where = "" if name.host else " With no registry in its name, the job will look for it on Docker Hub."
+    say(f"warning: {name} {reason}, so it is not pinned by its digest.{where}", "yellow")
 
 
 def _described(pinned: str, given: str, image: Image | None) -> Launchable:

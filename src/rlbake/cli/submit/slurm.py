@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import click
@@ -10,6 +11,9 @@ from rlbake.instances import Hardware
 from rlbake.paths import user_path
 from rlbake.submit import slurm
 from rlbake.submit.image import Launchable
+
+# sbatch passes the whole shell on, so the check has to see these too.
+_READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 
 
 @click.command("slurm")
@@ -48,7 +52,7 @@ def command(
     is_file = wish.image.endswith(slurm.IMAGE_FILES)
     image = Launchable(str(user_path(wish.image).absolute())) if is_file else wish.launchable()
     job = wish.on(image.for_vendor(gpu_vendor), gpus)
-    exported = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}  # sbatch passes all on
+    exported = {name: value for name, value in os.environ.items() if _READ_BY_A_JOB.fullmatch(name)}
     wish.vet(job, Hardware(gpus or 0), exported, [mount.destination for mount in volume])
     named = [f"--{flag}={value}" for flag, value in (("partition", partition), ("account", account)) if value]
     runtime = slurm.runtime_for(wish.image, runtime)
