@@ -1,6 +1,7 @@
 """A data set's rows, columns and sources, read without loading it."""
 
 import glob
+import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -21,13 +22,13 @@ class Table:
 
 
 def names(job: Job, split: str) -> list[str]:
+    """verl's loader takes a ~, unlike the rest of verl."""
     named = job.config[f"data.{split}_files"]
-    return [str(name) for name in (named if isinstance(named, list) else [named])]
+    return [os.path.expanduser(str(name)) for name in (named if isinstance(named, list) else [named])]  # noqa: PTH111
 
 
 def matches(path: Path) -> list[Path]:
-    """verl's loader takes patterns, and a ~."""
-    path = path.expanduser()
+    """verl's loader takes patterns."""
     return [path] if path.exists() else [Path(found) for found in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
 
 

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from common import SOUND, VERL, said, spelt_out
+from common import SOUND, TINY, VERL, said, spelt_out
 from omegaconf import OmegaConf
 
 from rlboot.launch import Launch
@@ -181,6 +181,13 @@ def test_a_file_that_no_node_has_is_refused_and_one_that_some_have_is_warned_of(
     (only_here := tmp_path / "reward.py").write_text("def compute_score(): ...")
     assert "is not on " in said(planned(nodes, folder, f"reward.custom_reward_function.path={only_here}"), "warning")
     assert "is not on " in said(planned(nodes, folder, f"model.path={tmp_path}"), "problem")
+
+
+def test_data_in_the_home_folder_is_found_as_verls_loader_finds_it(nodes, folder):
+    for node in nodes.all:
+        put(nodes, node, Path.home() / "data/test.parquet", (TINY / "data/test.parquet").read_bytes())
+    assert not said(planned(nodes, folder, "data.val_files='~/data/test.parquet'"), "problem")
+    assert "is not on any node" in said(planned(nodes, folder, "data.val_files='~/data/absent.parquet'"), "problem")
 
 
 def test_too_few_of_rays_cpus_are_refused(nodes, folder):
