@@ -1,4 +1,4 @@
-"""What a check of a trainer's settings finds, and the refusal that its problems make."""
+"""What a check finds, and the refusal that problems in a trainer's settings make."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

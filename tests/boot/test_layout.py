@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlbake.paths import ROOT
 from rlboot.report import Step
 from rlboot.settings import Settings
 from rlboot.torchrun import layout
@@ -127,3 +128,7 @@ def test_the_servers_model_comes_from_a_config_file_and_never_from_a_comment(tmp
     script = f"# --model_name_or_path old --vllm_mode colocate\ntorchrun -m trl.scripts.grpo --config {tmp_path}/c.yaml"
     (tmp_path / "job.sh").write_text(script)
     assert Trl().served_model(["bash", str(tmp_path / "job.sh")], {"MODEL": "other"}, Settings()) == "org/mine"
+
+
+def test_the_server_gets_the_model_that_the_recipe_defaults_to():
+    assert f"model=${{MODEL:-{DEFAULT_MODEL}}}" in (ROOT / "scripts/lib/inputs.sh").read_text()

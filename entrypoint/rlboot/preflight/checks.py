@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rlboot.console import say
 from rlboot.facts import MIB, SMALLEST_SHM, Facts
+from rlboot.findings import PROBLEM, Finding, problem
 from rlboot.gpus.base import capability, runs_on
 from rlboot.image import Image
 from rlboot.verdict import Outcome, VerdictError
@@ -22,53 +23,45 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Problem:
-    message: str
-    fix: str
-    cause: str | None = None
-    is_certain: bool = True
-
-
-@dataclass(frozen=True)
 class Check:
     name: str
     meaning: str
-    find: Callable[[Survey], Problem | None]
+    find: Callable[[Survey], Finding | None]
 
 
 def enforce(survey: Survey, skip: Collection[str]) -> None:
-    found = [(check.name, problem) for check in CHECKS if check.name not in skip and (problem := check.find(survey))]
-    for name, problem in found:
-        if not problem.is_certain:
-            say(f"{name}: warning: {problem.message} {problem.fix}")
-    if certain := {name: problem for name, problem in found if problem.is_certain}:
-        raise refusal(certain)
+    found = {check.name: finding for check in CHECKS if check.name not in skip and (finding := check.find(survey))}
+    for name, finding in found.items():
+        if finding.kind != PROBLEM:
+            say(f"{name}: warning: {finding.message} {finding.fix}")
+    if problems := {name: finding for name, finding in found.items() if finding.kind == PROBLEM}:
+        raise refusal(problems)
 
 
-def refusal(problems: dict[str, Problem], evidence: str = "") -> VerdictError:
+def refusal(problems: dict[str, Finding], evidence: str = "") -> VerdictError:
     """One verdict for the problems of several checks, by their names."""
-    fixes = [*(problem.fix for problem in problems.values()), f"(RLBOOT_SKIP={','.join(problems)} overrides this.)"]
-    cause = next((problem.cause for problem in problems.values() if problem.cause), None)
-    message = " ".join(problem.message for problem in problems.values())
+    fixes = [*(each.fix for each in problems.values()), f"(RLBOOT_SKIP={','.join(problems)} overrides this.)"]
+    cause = next((each.cause for each in problems.values() if each.cause), None)
+    message = " ".join(each.message for each in problems.values())
     return VerdictError(Outcome.REFUSED.because(message, " ".join(fixes), cause=cause, evidence=evidence))
 
 
-def _some_gpu(survey: Survey) -> Problem | None:
+def _some_gpu(survey: Survey) -> Finding | None:
     if not survey.image.gpu or any(member.ray_gpus for member in survey.members):
         return None
     if any(member.gpus.missing_group is not None for member in survey.members):
         return None  # that check says more
     vendor = survey.image.gpu.vendor
-    return Problem(
+    return problem(
         "No node has a GPU.",
         f"Pass {vendor.upper()} GPUs to the containers ({_DOCKER_FLAGS[vendor]}),"
         " or rehearse on CPUs with --rehearse (RLBOOT_REHEARSE=1).",
         "no-gpu-visible",
-        survey.trains,
+        is_certain=survey.trains,
     )
 
 
-def _same_image(survey: Survey) -> Problem | None:
+def _same_image(survey: Survey) -> Finding | None:
     head = survey.members[0]
     for member in survey.members:
         differences = [
@@ -81,42 +74,42 @@ def _same_image(survey: Survey) -> Problem | None:
             differences = [f"build {member.inputs}, not {head.inputs}"]
         if differences:
             message = f"The image on {member.label} is not the head's: it has {'; '.join(differences)}."
-            return Problem(message, "Run one image on every node, pinned by its digest.", cause)
+            return problem(message, "Run one image on every node, pinned by its digest.", cause)
     return None
 
 
-def _same_mode(survey: Survey) -> Problem | None:
+def _same_mode(survey: Survey) -> Finding | None:
     rehearsing = [member.label for member in survey.members if member.rehearsing]
     if 0 < len(rehearsing) < len(survey.members):
-        return Problem(f"RLBOOT_REHEARSE is set only on {listing(rehearsing)}.", "Set it on all nodes, or none.")
+        return problem(f"RLBOOT_REHEARSE is set only on {listing(rehearsing)}.", "Set it on all nodes, or none.")
     return None
 
 
-def _even_gpus(survey: Survey) -> Problem | None:
+def _even_gpus(survey: Survey) -> Finding | None:
     most = max(member.ray_gpus for member in survey.members)
     short = [f"{member.label} has {member.ray_gpus}" for member in survey.members if member.ray_gpus < most]
     if not short:
         return None
     fix = "Recipes use the same number on every node that has any, and leave the rest idle."
-    return Problem(f"Some nodes have {count(most, 'GPU')}, but {listing(short)}.", fix, is_certain=False)
+    return problem(f"Some nodes have {count(most, 'GPU')}, but {listing(short)}.", fix, is_certain=False)
 
 
-def _gpu_group(survey: Survey) -> Problem | None:
+def _gpu_group(survey: Survey) -> Finding | None:
     for member in survey.members:
         if (group := member.gpus.missing_group) is not None:
-            return Problem(
+            return problem(
                 f"The user on {member.label} may not open its AMD GPUs, which belong to group {group}.",
                 f"Pass --group-add {group}, by number, or on Kubernetes put {group} in supplementalGroups.",
                 "no-gpu-visible",
-                survey.trains,
+                is_certain=survey.trains,
             )
     return None
 
 
-def _gpu_subset(survey: Survey) -> Problem | None:
+def _gpu_subset(survey: Survey) -> Finding | None:
     for member in survey.members:
         if member.gpus.subset and survey.image.trainer:
-            return Problem(
+            return problem(
                 f"The *_VISIBLE_DEVICES variables on {member.label} choose AMD GPU"
                 f" {', '.join(map(str, member.gpus.subset))}, but verl can use only all of them, or the first few.",
                 "Unset them, and pass the container only those GPUs: --device /dev/kfd --device /dev/dri/renderDN.",
@@ -125,14 +118,14 @@ def _gpu_subset(survey: Survey) -> Problem | None:
     return None
 
 
-def _driver(survey: Survey) -> Problem | None:
+def _driver(survey: Survey) -> Finding | None:
     if not (gpu := survey.image.gpu):
         return None
     # Between the two, the image's forward-compatibility libraries are used, and gpu-test tells whether they do.
     needed = gpu.oldest_driver or gpu.minimum_driver
     for member in survey.members:
         if 0 < member.gpus.driver_branch < needed:
-            return Problem(
+            return problem(
                 f"The NVIDIA driver on {member.label} is {member.gpus.driver}, and this image's CUDA needs {needed}.",
                 "Use hosts with a newer driver.",
                 "driver-too-old",
@@ -142,14 +135,14 @@ def _driver(survey: Survey) -> Problem | None:
     return None
 
 
-def _architecture(survey: Survey) -> Problem | None:
+def _architecture(survey: Survey) -> Finding | None:
     kernels = survey.image.gpu.kernels if survey.image.gpu else ()
     for member in survey.members:
         for architecture in member.gpus.architectures:
             if kernels and not any(runs_on(kernel, architecture) for kernel in kernels):
                 # A newer NVIDIA GPU may compile the image's PTX. ROCm's bases hold more than they are known to.
                 is_too_old = architecture.startswith("sm_") and capability(architecture) < max(map(capability, kernels))
-                return Problem(
+                return problem(
                     f"The GPU on {member.label} is {' and '.join(member.gpus.models)} ({architecture}),"
                     f" but the image's kernels are for {', '.join(kernels)}.",
                     "Use a GPU that `rlbake targets` lists.",
@@ -159,14 +152,14 @@ def _architecture(survey: Survey) -> Problem | None:
     return None
 
 
-def _shared_memory(survey: Survey) -> Problem | None:
+def _shared_memory(survey: Survey) -> Finding | None:
     if not survey.image.gpu or sum(member.gpus.count for member in survey.members) < 2:
         return None
     small = [member for member in survey.members if member.gpus.count and member.shared_memory < SMALLEST_SHM]
     if not small:
         return None
     worst = max(small, key=lambda member: member.gpus.count)
-    return Problem(
+    return problem(
         f"/dev/shm on {worst.label} has {worst.shared_memory // MIB} MiB, which is too little for NCCL.",
         "Pass --shm-size=16g, or on Kubernetes mount a memory-backed volume there.",
         "shm-too-small",

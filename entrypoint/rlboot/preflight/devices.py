@@ -7,9 +7,10 @@ from rlboot import probes
 from rlboot.console import say
 from rlboot.explain.explainer import explain_text
 from rlboot.facts import Facts
+from rlboot.findings import problem
 from rlboot.interfaces import endpoint
 from rlboot.node import Node
-from rlboot.preflight.checks import Problem, refusal
+from rlboot.preflight.checks import refusal
 from rlboot.processes import last_lines
 
 _SECONDS_ALLOWED = 900
@@ -70,7 +71,7 @@ def _judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) 
         where = next((member.label for member in members if member.address == address), address)
         known = explain_text(error)
         message = f"The {name} failed, first on {where}. {known.summary if known else ''}".strip()
-        problem = Problem(message, known.fix if known else TESTS[name].fix, known.cause if known else None)
-        raise refusal({name: problem}, evidence=last_lines(error))
+        found = problem(message, known.fix if known else TESTS[name].fix, known.cause if known else None)
+        raise refusal({name: found}, evidence=last_lines(error))
     else:
         say(f"passed: {', '.join(tests)}")
