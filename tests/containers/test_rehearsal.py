@@ -29,7 +29,7 @@ def fail(out, *arguments, reward=None):
 
 def test_the_demo_learns_on_two_nodes(cuda, tmp_path):
     (command,), out = guides.shown_for("demo"), tmp_path / "runs/demo"
-    assert "reward  0." in guides.follow(command, tmp_path).stderr
+    assert "reward  0." in guides.follow(command, tmp_path).stdout
     report = json.loads((out / "report.json").read_text())
     assert [step["step"] for step in report["metrics"]] == list(range(1, 13))
     assert gain(report) > 0.1
@@ -50,9 +50,16 @@ def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path
     assert "No node has a GPU" in done.stderr
 
 
-def test_the_plug_in_and_the_recipes_against_the_real_libraries(cuda):
-    mount, files = f"--volume={INSIDE}:/tests:ro", ("gpu_checks.py", "sampling.py", "recipes.py", "launcher/rules.py")
-    pytest_there = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"/tests/{name}" for name in files)]
+@pytest.mark.parametrize(
+    "file",
+    [
+        "launcher/rules.py",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("gpu_checks.py", "sampling.py", "recipes.py")),
+    ],
+)
+def test_against_the_real_libraries(cuda, file):
+    mount = f"--volume={INSIDE}:/tests:ro"
+    pytest_there = ["-m", "pytest", "-q", "-p", "no:cacheprovider", f"/tests/{file}"]
     done = run(
         "docker", "run", "--rm", "--network=none", mount, "--entrypoint=python", cuda, *pytest_there, timeout=900
     )

@@ -9,7 +9,13 @@ from rlboot.smoke import TIERS
 
 @click.command("smoke")
 @click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
-@click.option("--tier", type=click.Choice(list(TIERS), case_sensitive=False), default="static", show_default=True)
+@click.option(
+    "--tier",
+    type=click.Choice(list(TIERS), case_sensitive=False),
+    default="static",
+    show_default=True,
+    help="What to prove, as listed above.",
+)
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @config.option
