@@ -59,8 +59,8 @@ def test_a_script_of_ones_own_rehearses_with_the_recipes_example(cuda, tmp_path)
 @pytest.mark.long
 def test_the_quick_benchmarks_print_their_rows(cuda, tmp_path):
     command = guides.shown_for("bench")[0]
-    table = guides.follow(f'{command} ARGS="scale overhead --runs 1"', tmp_path).stdout
-    assert [row.count("|") for row in table.splitlines()] == [7] * 10
+    printed = guides.follow(f'{command} ARGS="scale overhead --runs 1"', tmp_path).stdout
+    assert [row.count("|") for row in printed.splitlines() if row.startswith("|")] == [7] * 10
 
 
 @pytest.mark.long
