@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import gc
 import os
 import secrets
 import subprocess
@@ -39,7 +40,7 @@ _REPORT = Topic(topics.REPORT.key, dict)
 
 class _HeadWithNoJob(Head):
     def while_gathering(self) -> None:
-        print(_peak_memory(), flush=True)
+        _print_usage()
 
     async def run(self, job: Sequence[str]) -> Verdict:
         self.enforce_checks(job)
@@ -47,15 +48,17 @@ class _HeadWithNoJob(Head):
         return Verdict("succeeded", 0, "The job finished.")
 
 
-def _peak_memory() -> float:
+def _print_usage() -> None:
+    """Seconds of CPU, and the peak of memory in megabytes."""
     with open("/proc/self/status") as status:  # noqa: PTH123
-        return next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmHWM"))
+        peak = next(int(line.split()[1]) * 1024 / 1e6 for line in status if line.startswith("VmHWM"))
+    print(time.process_time(), peak, flush=True)
 
 
 async def _be_the_head(size: int) -> int:
     node = Node(Cluster(size, 0, _HOST, platform="manual"), Settings.read(os.environ), Image(), Processes())
     verdict = await _HeadWithNoJob(node, ["true"]).live()
-    print(_peak_memory(), flush=True)
+    _print_usage()
     return verdict.exit_code
 
 
@@ -72,11 +75,15 @@ async def _be_a_worker(facts: Facts, size: int, settings: Settings) -> None:
 async def _be_the_workers(size: int, settings: Settings) -> None:
     versions = Image().versions()
     workers = [Facts(rank, f"node-{rank}", None, versions, False, _GPUS, 2**34) for rank in range(1, size)]
-    await asyncio.gather(*(_be_a_worker(facts, size, settings) for facts in workers))
+    gc.disable()  # or it walks every worker's copy of the report, where a real worker has one
+    try:
+        await asyncio.gather(*(_be_a_worker(facts, size, settings) for facts in workers))
+    finally:
+        gc.enable()
 
 
-def _once(size: int) -> tuple[float, float]:
-    """Seconds from the first dial to the head's last word, and the megabytes by which the head grew."""
+def _once(size: int) -> tuple[float, ...]:
+    """Seconds from the first dial to the head's last word, and how much the head's usage grew meanwhile."""
     with tempfile.TemporaryDirectory() as output, tempfile.TemporaryFile("w+") as log:
         env = {
             "RLBOOT_PORT": str(interfaces.free_port()),
@@ -85,23 +92,26 @@ def _once(size: int) -> tuple[float, float]:
         }
         command = [sys.executable, "-m", __name__, str(size)]
         with subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.PIPE, stderr=log) as head:
-            memory = iter(head.stdout or ())
-            before, started = next(memory, None), time.monotonic()
+            usage = iter(head.stdout or ())
+            before, started = next(usage, None), time.monotonic()
             if before:
                 asyncio.run(_be_the_workers(size, Settings.read(env)))
-            after, seconds = next(memory, None), time.monotonic() - started
+            after, seconds = next(usage, None), time.monotonic() - started
         if head.returncode or not (before and after):
             log.seek(0)
             raise RlbakeError("The simulated cluster failed.", "Correct the error above.", details=log.read()[-2000:])
-    return seconds, float(after) - float(before)
+    return seconds, *(float(end) - float(start) for start, end in zip(before.split(), after.split(), strict=True))
 
 
 def measure(runs: int) -> Iterator[Row]:
     few, many = ([_once(size) for _ in range(runs)] for size in (_FEW, _MANY))
     linear = Target((_MANY - 1) / (_FEW - 1), is_ratio=True)
-    for figure, (what, unit) in enumerate(
-        ((f"Gather and verdict at {_MANY} simulated nodes", "s"), ("The head's growth in memory meanwhile", "MB"))
-    ):
+    figures = {
+        f"Gather and verdict at {_MANY} simulated nodes": "s",
+        "The head's CPU time meanwhile": "s",
+        "Its growth in memory": "MB",
+    }
+    for figure, (what, unit) in enumerate(figures.items()):
         yield Row(what, unit, [run[figure] for run in many], f"{_FEW} nodes", [run[figure] for run in few], linear)
 
 

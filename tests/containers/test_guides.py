@@ -60,7 +60,7 @@ def test_a_script_of_ones_own_rehearses_with_the_recipes_example(cuda, tmp_path)
 def test_the_quick_benchmarks_print_their_rows(cuda, tmp_path):
     command = guides.shown_for("bench")[0]
     printed = guides.follow(f'{command} ARGS="scale overhead --runs 1"', tmp_path).stdout
-    assert [row.count("|") for row in printed.splitlines() if row.startswith("|")] == [7] * 10
+    assert [row.count("|") for row in printed.splitlines() if row.startswith("|")] == [7] * 11
 
 
 @pytest.mark.long
