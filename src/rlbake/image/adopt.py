@@ -43,8 +43,7 @@ def adopt(reference: str, options: build.Options) -> build.Built:
         say(f"rlboot replaces the entrypoint, {entrypoint[0]}. What that set up, a job must now set itself.", "yellow")
     with tempfile.TemporaryDirectory() as folder:
         context.stage_own(dockerfile(image, survey), Path(folder))
-        job = build.Job(client, Path(folder), NAME, {"BASE": image}, network)
-        return job.run(job.inputs(), options)
+        return build.from_context(client, Path(folder), NAME, {"BASE": image}, network, options)
 
 
 def dockerfile(image: str, survey: Survey) -> str:

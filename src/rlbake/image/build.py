@@ -65,6 +65,13 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
         return Built(tags, image.attrs["Size"])
 
 
+def from_context(
+    client: docker.DockerClient, folder: Path, name: str, images: dict[str, str], network: HostNetwork, options: Options
+) -> Built:
+    job = Job(client, folder, name, images, network)
+    return job.run(job.inputs(), options)
+
+
 @dataclass(frozen=True)
 class Job:
     """A staged context, for BuildKit."""
