@@ -16,10 +16,10 @@ _FLAGS = ("--env=RLBOOT_REHEARSE=1", "--env=HF_UPDATE_DOWNLOAD_COUNTS=0")
 # The head's lines that divide the wait, and what has happened by each.
 _MILESTONES = {
     "Starting the job.": "Ray is up, and the device tests have passed",
-    "Connected to Ray cluster": "The job is checked, and verl's driver has imported verl",
+    "Connected to Ray cluster": "the job is checked, and verl's driver has imported verl",
     "(TaskRunnerV1 pid=": "verl's controller has imported it again",
-    "Training Progress": "Its storage, workers and rollout have too, and hold the model",
-    "critic/score/mean:": "The first step is done",
+    "Training Progress": "its storage, workers and rollout have too, and hold the model",
+    "critic/score/mean:": "the first step is done",
 }
 
 
@@ -49,4 +49,4 @@ def measure(runs: int, commit: str) -> Iterator[Row]:
     pairs = [[_once(image) for image in images] for _ in range(runs)]
     for index, what in enumerate(_MILESTONES.values()):
         ours, earlier = zip(*((now[index], then[index]) for now, then in pairs), strict=True)
-        yield Row(f"Rehearsal: {what[0].lower()}{what[1:]}", "s", ours, f"`{commit}`", earlier)
+        yield Row(f"Rehearsal: {what}", "s", ours, f"`{commit}`", earlier)
