@@ -40,7 +40,7 @@ clean: ## remove the virtual environment and the tools' caches
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "rlbake needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 1; }
-	@echo "Installing rlbake and its tools into .venv"
+	@echo "Installing rlbake and its tools into .venv" >&2
 	@$(PYTHON) -m venv .venv || \
 		{ echo "Could not make .venv. On Debian and Ubuntu: apt-get install python3-venv" >&2; exit 1; }
 	@.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'

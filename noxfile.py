@@ -12,7 +12,8 @@ nox.options.stop_on_first_error = True
 
 
 def run(session: nox.Session, module: str, *arguments: str) -> None:
-    session.run(sys.executable, "-m", module, *arguments)
+    # By default nox merges stderr into stdout, which would put messages into `--json` and `--dry-run` output.
+    session.run(sys.executable, "-m", module, *arguments, stderr=None)
 
 
 @nox.session

@@ -182,4 +182,4 @@ def test_the_pushes_in_the_docs(registry, command, tmp_path):
     if "ghcr.io" in command:
         assert run("docker", "login", "-u", "AWS", "--password-stdin", registry.host, input=PASSWORD).returncode == 0
     local = re.sub("cuda|grpo:v1|trl:v1", small_image(), command).replace("ghcr.io", registry.host)
-    assert re.fullmatch(rf"{registry.host}/\S+@sha256:\w+", guides.follow(local, tmp_path).stdout.splitlines()[-1])
+    assert re.fullmatch(rf"{registry.host}/\S+@sha256:\w+\n", guides.follow(local, tmp_path).stdout)
