@@ -44,4 +44,6 @@ clean: ## remove the virtual environment and the tools' caches
 	@$(PYTHON) -m venv .venv || \
 		{ echo "Could not make .venv. On Debian and Ubuntu: apt-get install python3-venv" >&2; exit 1; }
 	@.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@# The launcher's tests read verl's source and settings, and never import it.
+	@.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps verl==0.9.1
 	@touch $@

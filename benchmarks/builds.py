@@ -77,7 +77,7 @@ def _copy_of_rlbake(folder: Path) -> dict[str, str]:
     """With an edit of rlboot, so that its images are new ones. Returns the variables that select it."""
     for part in ("src", "entrypoint", "images", "scripts", "templates"):
         shutil.copytree(ROOT / part, folder / part, dirs_exist_ok=True)
-    with (folder / "entrypoint/rlboot/boot.py").open("a") as file:
+    with (folder / "entrypoint/rlboot/cli.py").open("a") as file:
         file.write(f"# {secrets.token_hex(8)}\n")
     return {"PYTHONPATH": f"{folder}/src:{folder}/entrypoint"}
 

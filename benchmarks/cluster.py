@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks import programs
 from benchmarks.table import NEVER, Row, Target
-from rlboot.ray_node import GCS_PORT, PRIVATE
+from rlboot.runtimes.ray.daemons import GCS_PORT, PRIVATE
 
 _NODES = 4
 _PATIENCE = 15

@@ -16,20 +16,21 @@ from dataclasses import replace
 
 from benchmarks.table import Row, Target
 from rlbake.errors import RlbakeError
-from rlboot import console, interfaces
-from rlboot.facts import Facts
-from rlboot.gpus import Gpus
-from rlboot.image import Image
+from rlboot.agent import topics
+from rlboot.agent.head import Head
 from rlboot.link.channel import Topic
 from rlboot.link.dialer import Dialer
 from rlboot.link.handshake import Membership
-from rlboot.node import Node
 from rlboot.platforms import Cluster
-from rlboot.processes import Processes
-from rlboot.roles import topics
-from rlboot.roles.head import Head
-from rlboot.settings import Settings
-from rlboot.verdict import Verdict
+from rlboot.specs.facts import Facts
+from rlboot.specs.gpus import Gpus
+from rlboot.specs.image import Image
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import Verdict
+from rlboot.state import Node
+from rlboot.system import network
+from rlboot.system.processes import Processes
+from rlboot.util import console
 
 _FEW, _MANY = 16, 256
 _HOST = "127.0.0.1"
@@ -86,7 +87,7 @@ def _once(size: int) -> tuple[float, ...]:
     """Seconds from the first dial to the head's last word, and how much the head's usage grew meanwhile."""
     with tempfile.TemporaryDirectory() as output, tempfile.TemporaryFile("w+") as log:
         env = {
-            "RLBOOT_PORT": str(interfaces.free_port()),
+            "RLBOOT_PORT": str(network.free_port()),
             "RLBOOT_TOKEN": secrets.token_hex(8),
             "RLBOOT_OUTPUT": output,
         }

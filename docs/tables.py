@@ -9,9 +9,9 @@ from rlbake.image import targets
 from rlboot.explain.causes import CAUSES
 from rlboot.platforms import PLATFORMS
 from rlboot.preflight import checks, devices, fixes
-from rlboot.settings import Settings, variable_of
+from rlboot.specs.settings import Settings, variable_of
+from rlboot.specs.verdict import Outcome
 from rlboot.trainers import KINDS
-from rlboot.verdict import Outcome
 
 PAGES = [Path(__file__).parents[1] / "README.md", *sorted(Path(__file__).parent.glob("*.md"))]
 _BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -12,8 +12,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from verl_data import DataError, files, hub, tasks
-from verl_data.tasks import GSM8K, SPLITS, Row
+from rltrain.data import DataError, files, hub, tasks
+from rltrain.data.tasks import GSM8K, SPLITS, Row
 
 BAD_INPUT = 64
 

@@ -18,7 +18,7 @@ require "$data/train.parquet" "$data_key" "Bake data in with --dataset, or set D
 
 # About 64 prompts a step, with 8 answers each. Any number of ranks then holds whole groups.
 flags=(
-    --model_name_or_path="$model" --dataset_name="$data" --reward_funcs=trl_launch.rewards.final_answer
+    --model_name_or_path="$model" --dataset_name="$data" --reward_funcs=rltrain.trl.rewards.final_answer
     --num_generations=8 --per_device_train_batch_size=8 --gradient_accumulation_steps=$(((64 + ranks - 1) / ranks))
     --max_completion_length=1024 --learning_rate=1e-6 --lr_scheduler_type=constant --num_train_epochs=1
     --output_dir="${CHECKPOINTS:-/opt/ml/checkpoints}" --save_steps=20 --save_total_limit=2
@@ -29,7 +29,7 @@ if rehearsing; then
     flags+=(--use_cpu=true --bf16=false --ddp_backend=gloo --use_vllm=false)
     flags+=(--gradient_accumulation_steps=1 --per_device_train_batch_size=2 --num_generations=2)
     flags+=(--max_completion_length=32 --max_steps=2)
-    [[ -n $DATA ]] || flags+=(--reward_funcs=trl_launch.rewards.digits)
+    [[ -n $DATA ]] || flags+=(--reward_funcs=rltrain.trl.rewards.digits)
     if learning_the_tiny_task; then
         flags+=(--per_device_train_batch_size=32 --num_generations=8 --max_completion_length=8)
         flags+=(--learning_rate=1e-2 --max_steps=15 --seed=1)
@@ -48,4 +48,4 @@ else
     esac
 fi
 
-exec torchrun -m trl_launch.grpo "${flags[@]}" "$@"
+exec torchrun -m rltrain.trl.grpo "${flags[@]}" "$@"

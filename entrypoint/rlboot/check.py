@@ -8,22 +8,23 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from rlboot import command, folders, launch, probes, trainers
-from rlboot.findings import DEFAULT, NOT_CHECKED, PROBLEM, Finding, problem, refusal
-from rlboot.image import Image
-from rlboot.launch import Launch
-from rlboot.lines import plain
-from rlboot.processes import describe_exit
-from rlboot.settings import Settings
-from rlboot.torchrun import plan as plans
+from rlboot import probes, trainers
+from rlboot.runtimes.torchrun import plan as plans
+from rlboot.specs import folders, launch
+from rlboot.specs.check import COMMAND, unchecked
+from rlboot.specs.findings import DEFAULT, Finding, problem
+from rlboot.specs.image import Image
+from rlboot.specs.launch import Launch
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import Outcome, VerdictError
+from rlboot.system import command
+from rlboot.system.processes import describe_exit
 from rlboot.trainers import Trainer
-from rlboot.verdict import Outcome, VerdictError
-from rlboot.wording import count
+from rlboot.util.lines import plain
 
-COMMAND = "command"  # marks the finding that the job's program is missing
 _SECONDS_TO_REACH_THE_TRAINER = 60
 _POLL_SECONDS = 0.02
 
@@ -75,23 +76,6 @@ def _heads_of(model: str, env: dict[str, str]) -> tuple[int, int] | None:
     offline = env | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run([*probes.command("model_heads"), model], env=offline, capture_output=True, text=True)
     return plans.heads_in(probes.reply_in(done.stdout))
-
-
-def unchecked(reason: str, fix: str) -> Launch:
-    return Launch((Finding(NOT_CHECKED, reason, fix),), is_checked=False)
-
-
-def exit_code(result: Launch) -> int:
-    return Outcome.REFUSED.exit_code if refusal(result.findings) else 0
-
-
-def describe(result: Launch, *, as_json: bool) -> str:
-    if as_json:
-        about = {"passed": not exit_code(result), "is_checked": result.is_checked}
-        return json.dumps({**about, "findings": [asdict(finding) for finding in result.findings]})
-    problems = sum(finding.kind == PROBLEM for finding in result.findings)
-    ending = "The job can work, as far as its settings show." if result.is_checked else "The job was not checked."
-    return "\n".join([*map(str, result.findings), f"Refused: {count(problems, 'problem')}." if problems else ending])
 
 
 def _sizes(nodes: int, gpus: int) -> dict[str, str]:

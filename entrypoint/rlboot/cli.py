@@ -10,14 +10,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from rlboot import check, console, folders, smoke
-from rlboot.boot import boot
-from rlboot.command import SHELLS
+from rlboot import check, smoke
+from rlboot.agent.boot import boot
 from rlboot.explain.logfile import describe, explain_file
-from rlboot.facts import MIB
-from rlboot.image import Image
 from rlboot.platforms import Surroundings, discover
-from rlboot.verdict import UsageError, VerdictError
+from rlboot.specs import check as specs_check
+from rlboot.specs import folders
+from rlboot.specs.facts import MIB
+from rlboot.specs.image import Image
+from rlboot.specs.verdict import UsageError, VerdictError
+from rlboot.system.command import SHELLS
+from rlboot.util import console
 
 _DESCRIPTION = """\
 Find this node's peers, form a Ray cluster, and run COMMAND once, on the head.
@@ -98,8 +101,8 @@ def _check(options: argparse.Namespace) -> int:
         raise UsageError("--nodes and --gpus count from 1.", "Give the size of the real cluster.")
     memory = options.gpu_memory * MIB
     result = check.run(options.job, options.nodes, options.gpus, memory, only_trainers=options.only_trainers)
-    _show(check.describe(result, as_json=options.json))
-    return check.exit_code(result)
+    _show(specs_check.describe(result, as_json=options.json))
+    return specs_check.exit_code(result)
 
 
 def _discover(options: argparse.Namespace) -> int:

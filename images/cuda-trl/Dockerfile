@@ -124,8 +124,8 @@ RUN --mount=source=entrypoint/rlboot/probes/compiler.py,target=/compiler.py \
 # A tiny model, with a task that it can learn on CPUs.
 FROM stack AS rehearsal
 WORKDIR /plug-in
-RUN --mount=source=entrypoint/verl_rehearsal,target=/plug-in/verl_rehearsal --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 -B -m verl_rehearsal.tiny /rehearsal
+RUN --mount=source=entrypoint/rltrain/tiny,target=/plug-in/rltrain/tiny --mount=type=tmpfs,target=/tmp \
+    HOME=/tmp python3 -B -m rltrain.tiny /rehearsal
 
 FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \

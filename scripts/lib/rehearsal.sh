@@ -22,7 +22,7 @@ settings+=(
 )
 
 if [[ -z $DATA ]]; then
-    settings+=(reward.custom_reward_function.path=pkg://verl_rehearsal.reward)
+    settings+=(reward.custom_reward_function.path=pkg://rltrain.tiny.reward)
 fi
 
 if learning_the_tiny_task; then

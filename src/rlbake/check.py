@@ -15,10 +15,10 @@ from rlbake.console import say
 from rlbake.container_flags import Volume
 from rlbake.errors import BadInputError, RefusedError
 from rlbake.instances import Hardware
-from rlboot import check
-from rlboot.findings import PROBLEM
-from rlboot.launch import Launch
-from rlboot.records import decode
+from rlboot.specs import check
+from rlboot.specs.findings import PROBLEM
+from rlboot.specs.launch import Launch
+from rlboot.util.records import decode
 
 _LATER = "rlboot will check the job when it starts."
 

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 from rlbake.console import err, say
-from rlboot.verdict import Outcome
+from rlboot.specs.verdict import Outcome
 
 
 class RlbakeError(Exception):

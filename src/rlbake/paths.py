@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from rlboot.lines import decoded
+from rlboot.util.lines import decoded
 
 _PACKAGE = Path(__file__).resolve().parent
 

@@ -11,8 +11,8 @@ from rlbake.cluster import run
 from rlbake.cluster.plan import Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import err, say
-from rlboot.records import decode
-from rlboot.smoke import RESULTS, Result, Results
+from rlboot.specs.smoke import RESULTS, Result, Results
+from rlboot.util.records import decode
 
 
 def prove(client: docker.DockerClient, image: str, tier: str, out: Path | None) -> Results:

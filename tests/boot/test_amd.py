@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from rlboot.gpus import Gpus, amd
+from rlboot.specs.gpus import Gpus
+from rlboot.system.gpus import amd
 from support.hardware import amd_host
 
 

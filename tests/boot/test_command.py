@@ -1,6 +1,6 @@
 import pytest
 
-from rlboot.command import resolve
+from rlboot.system.command import resolve
 from rlboot.trainers.trl import Trl
 from support.programs import run
 

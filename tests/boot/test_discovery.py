@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlboot.platforms import PLATFORMS, Surroundings, discover
-from rlboot.platforms.sagemaker import RESOURCE_CONFIG
+from rlboot.platforms.sagemaker.discovery import RESOURCE_CONFIG
 from rlboot.platforms.slurm import expand
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 from support.programs import rlboot
 
 

@@ -1,8 +1,7 @@
 import pytest
 
-from rlboot.gpus import Gpus
-from rlboot.gpus.base import runs_on
-from rlboot.gpus.nvidia import from_nvidia_smi
+from rlboot.specs.gpus import Gpus, runs_on
+from rlboot.system.gpus.nvidia import from_nvidia_smi
 
 LISTING = """\
 GPU-aaaa-1, 580.65.06, 8.9, NVIDIA L40S

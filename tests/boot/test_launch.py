@@ -1,8 +1,8 @@
 import pytest
 
-from rlboot.findings import Finding
-from rlboot.launch import Launch
-from rlboot.verdict import Outcome, Verdict
+from rlboot.specs.findings import Finding
+from rlboot.specs.launch import Launch
+from rlboot.specs.verdict import Outcome, Verdict
 
 FINISHED, FAILED = Verdict("succeeded", 0, "The job finished."), Verdict("failed", 3, "The job failed.")
 BROKEN = Outcome.NOT_EXPORTED.because("No model.")

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlbake.paths import ROOT
-from rlboot.report import Step
-from rlboot.settings import Settings
-from rlboot.torchrun import layout
-from rlboot.torchrun import plan as plans
+from rlboot.runtimes.torchrun import layout
+from rlboot.runtimes.torchrun import plan as plans
+from rlboot.specs.report import Step
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import VerdictError
 from rlboot.trainers.trl import DEFAULT_MODEL, Trl
-from rlboot.verdict import VerdictError
 
 
 @settings(max_examples=400)

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import pytest
 
-from rlboot.deadline import within
-from rlboot.interfaces import free_port
 from rlboot.link import channel, handshake
 from rlboot.link.channel import Topic
 from rlboot.link.dialer import Dialer
 from rlboot.link.handshake import Membership, RefusedError
 from rlboot.link.hub import Hub
 from rlboot.link.wire import encode
-from rlboot.settings import Settings
+from rlboot.specs.settings import Settings
+from rlboot.system.network import free_port
+from rlboot.util.deadline import within
 from support.facts import facts
 
 NEWS, REPLY = Topic("news", str), Topic("reply", int)

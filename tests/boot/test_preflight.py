@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from rlboot.facts import MIB
-from rlboot.gpus import Gpus
-from rlboot.image import GpuSupport, Image
 from rlboot.platforms import Cluster
 from rlboot.preflight import NAMES, checks, fixes
 from rlboot.preflight.fixes import gpu, host
-from rlboot.settings import Settings
+from rlboot.specs.facts import MIB
+from rlboot.specs.gpus import Gpus
+from rlboot.specs.image import GpuSupport, Image
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import VerdictError
 from rlboot.trainers.verl import Verl
-from rlboot.verdict import VerdictError
 from support.facts import facts
 from support.hardware import efa_device
 
@@ -119,8 +119,8 @@ def fix(monkeypatch, tmp_path):
     notes = []
     monkeypatch.setattr(fixes, "say", notes.append)
     monkeypatch.setattr(gpu, "ROOT", tmp_path)
-    monkeypatch.setattr(host.facts, "memory_limit", lambda: 100_000 * MIB)
-    monkeypatch.setattr(host.facts, "usable_cpus", lambda: 16)
+    monkeypatch.setattr(host.resources, "memory_limit", lambda: 100_000 * MIB)
+    monkeypatch.setattr(host.resources, "usable_cpus", lambda: 16)
 
     def fix(name, env=None, interface=None, **changes):
         settings = Settings(skip=frozenset(NAMES) - {name})

@@ -6,10 +6,11 @@ import tarfile
 
 import pytest
 
-from rlboot.contracts import hyperparameters, sagemaker
 from rlboot.platforms import Cluster
-from rlboot.processes import Processes
-from rlboot.verdict import Outcome, Verdict, VerdictError
+from rlboot.platforms.sagemaker import contract as sagemaker
+from rlboot.platforms.sagemaker import hyperparameters
+from rlboot.specs.verdict import Outcome, Verdict, VerdictError
+from rlboot.system.processes import Processes
 from support import aws, packages
 from support.facts import facts
 

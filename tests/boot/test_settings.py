@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from rlboot.settings import Settings
-from rlboot.verdict import UsageError
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import UsageError
 from support.programs import rlboot
 
 

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rlboot import silence as silence_module
-from rlboot import stall
-from rlboot.observer import Observer
-from rlboot.settings import Settings
-from rlboot.silence import DEFAULT_SECONDS, Silence
+from rlboot.specs.settings import Settings
+from rlboot.supervisor import silence as silence_module
+from rlboot.supervisor import stall
+from rlboot.supervisor.observer import Observer
+from rlboot.supervisor.silence import DEFAULT_SECONDS, Silence
 from rlboot.trainers.verl import Verl
 
 STATUS = "(TaskRunnerV1 pid=1) INFO:2026-01-01 00:00:00,000:pending: 0, running: {}, finished: 0, failure: 0"

@@ -8,10 +8,10 @@ from importlib import metadata
 import pytest
 
 from rlboot import smoke
-from rlboot.image import GpuSupport, Image
-from rlboot.report import Step
 from rlboot.smoke import base, gpu, libraries, static, training
 from rlboot.smoke.base import Check, FailedError
+from rlboot.specs.image import GpuSupport, Image
+from rlboot.specs.report import Step
 from rlboot.trainers.verl import Verl
 from support.programs import run, write_program
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlboot.lines import LONGEST_LINE, LineBlocks
-from rlboot.report import Step
+from rlboot.specs.report import Step
 from rlboot.trainers.verl import Verl
+from rlboot.util.lines import LONGEST_LINE, LineBlocks
 
 PREFIX = "\x1b[36m(TaskRunnerV1 pid=120, ip=192.0.2.3)\x1b[0m "
 

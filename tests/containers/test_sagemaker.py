@@ -82,7 +82,7 @@ def test_the_sdk_runs_the_image_on_two_instances_and_gets_its_result(slim, sdk, 
 def test_the_sdk_rehearses_grpo_with_its_channels_and_hyperparameters(cuda, sdk, tmp_path):
     docker("cp", f"{(holder := docker('create', cuda))}:/opt/rlbake/rehearsal", tmp_path)
     docker("rm", holder)
-    overrides = {"trainer.total_training_steps": 3, "reward.custom_reward_function.path": "pkg://verl_rehearsal.reward"}
+    overrides = {"trainer.total_training_steps": 3, "reward.custom_reward_function.path": "pkg://rltrain.tiny.reward"}
     channels = {name: tmp_path / "rehearsal" / name for name in ("model", "data")}
     done = sdk("Estimator", cuda, overrides, {"TRAIN_SCRIPT": "grpo.sh", "RLBOOT_REHEARSE": "1"}, channels)
     assert (done.returncode, "/opt/ml/input/data/model" in done.output) == (0, True)

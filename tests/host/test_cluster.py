@@ -11,8 +11,8 @@ from rlbake import container_flags
 from rlbake.cluster import files, gpus
 from rlbake.cluster.plan import PLATFORMS, Request, plan
 from rlbake.cluster.summary import curve
-from rlboot.folders import CHECKPOINTS, MODEL
 from rlboot.platforms import Surroundings, discover
+from rlboot.specs.folders import CHECKPOINTS, MODEL
 from support.hardware import amd_host
 
 

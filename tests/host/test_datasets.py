@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from rlbake.errors import BadInputError
 from rlbake.image.extras import datasets
+from rltrain.data import files
 from support import hub
 from support.programs import rlbake
-from verl_data import files
 
 PROBLEMS = [{"question": f"Zoë, what is {n} + {n}?", "answer": f"Add.\n#### {2 * n}"} for n in range(40)]
 

@@ -18,8 +18,8 @@ from rlbake.image.extras import Extras, packages
 from rlbake.image.extras.checkout import Checkout
 from rlbake.image.extras.datasets import Dataset
 from rlbake.image.extras.models import Model
-from rlboot.image import Image
-from rlboot.records import decode
+from rlboot.specs.image import Image
+from rlboot.util.records import decode
 from support.programs import run
 
 every_target = pytest.mark.parametrize("target", targets.all_targets(), ids=lambda target: target.name)

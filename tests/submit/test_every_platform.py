@@ -3,8 +3,8 @@ from docker.models.images import Image
 
 from rlbake.errors import BadInputError
 from rlbake.registry import ecr
-from rlbake.submit import image
-from rlbake.submit.job import seconds_in
+from rlbake.schedulers import image
+from rlbake.schedulers.job import seconds_in
 from support.jobs import IMAGE, job
 from support.programs import rlbake
 

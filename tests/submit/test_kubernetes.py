@@ -6,7 +6,7 @@ import pytest
 import yaml
 from hypothesis import given
 
-from rlbake.submit import kubernetes
+from rlbake.schedulers import kubernetes
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, rlboot, write_program
 

@@ -8,9 +8,9 @@ from botocore.validate import validate_parameters
 from hypothesis import given
 
 from rlbake.errors import BadInputError
-from rlbake.submit.image import Launchable
-from rlbake.submit.sagemaker import follow, limits, request
-from rlboot.contracts import hyperparameters
+from rlbake.schedulers.image import Launchable
+from rlbake.schedulers.sagemaker import follow, limits, request
+from rlboot.platforms.sagemaker import hyperparameters
 from support import aws
 from support.jobs import IMAGE, commands, job
 from support.programs import RLBAKE, ROOT, rlbake

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 
 from rlbake.errors import BadInputError
-from rlbake.submit import slurm
-from rlbake.submit.job import RLBOOT
+from rlbake.schedulers import slurm
+from rlbake.schedulers.job import RLBOOT
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, run, write_program
 

@@ -8,8 +8,8 @@ from tractorun.mesh import Mesh
 from tractorun.private.helpers import create_attrs_converter
 from tractorun.private.run_internal import CliCommand
 
-from rlbake.submit import tractorun
-from rlbake.submit.job import RLBOOT
+from rlbake.schedulers import tractorun
+from rlbake.schedulers.job import RLBOOT
 from rlboot.platforms.tractorun import open_vault
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, rlboot, write_program

@@ -1,7 +1,7 @@
 from hypothesis import strategies as st
 
-from rlbake.submit.image import Launchable
-from rlbake.submit.job import Job
+from rlbake.schedulers.image import Launchable
+from rlbake.schedulers.job import Job
 
 IMAGE = f"123456789012.dkr.ecr.us-west-2.amazonaws.com/team/grpo@sha256:{'a' * 64}"
 _PIECES = [" ", "'", '"', "\\", "$(id)", "$(HOME)", "$$", "${x}", "`id`", "%", "%j", "\n", "\r\n", "\t", "#SBATCH -N9"]

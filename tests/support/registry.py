@@ -9,7 +9,7 @@ import bcrypt
 
 from rlbake.image import apt
 from rlbake.paths import tool_cache
-from rlboot.interfaces import free_port
+from rlboot.system.network import free_port
 from support.programs import eventually
 
 

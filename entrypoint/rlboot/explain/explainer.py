@@ -8,8 +8,8 @@ from rlboot.explain.causes import BY_ID, CAUSES, Cause, Sign
 from rlboot.explain.matching import first_exception, first_match
 from rlboot.explain.quotations import Samples
 from rlboot.explain.sieve import Sieve
-from rlboot.lines import plain
 from rlboot.trainers import KINDS
+from rlboot.util.lines import plain
 
 _TRACEBACK_BYTES = 64 * 1024
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from rlboot.explain.explainer import Explainer, Explanation
-from rlboot.lines import LineBlocks
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
+from rlboot.util.lines import LineBlocks
 
 _CHUNK = 256 * 1024
 _UNKNOWN = """\

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from rlboot.link.wire import LARGEST_MESSAGE, Connection, WireError, encode
-from rlboot.records import Record, decode
+from rlboot.util.records import Record, decode
 
 SECONDS_TO_REDIAL = 3
 _SECONDS_BETWEEN_BEATS = 1.0

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from rlboot.deadline import within
-from rlboot.facts import Facts
 from rlboot.link import handshake
 from rlboot.link.channel import Channel
 from rlboot.link.handshake import Hello, Membership, RefusedError
 from rlboot.link.wire import Connection, WireError
-from rlboot.settings import Settings
+from rlboot.specs.facts import Facts
+from rlboot.specs.settings import Settings
+from rlboot.util.deadline import within
 
 _SECONDS_TO_CONNECT = 5
 _SECONDS_TO_RECONNECT = 1

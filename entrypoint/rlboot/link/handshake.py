@@ -13,9 +13,9 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rlboot.facts import Facts
 from rlboot.link.wire import LARGEST_GREETING, Connection, WireError, encode
-from rlboot.records import Record, decode
+from rlboot.specs.facts import Facts
+from rlboot.util.records import Record, decode
 
 SECONDS_ALLOWED = 10
 

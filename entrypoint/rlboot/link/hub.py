@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rlboot.console import say
-from rlboot.deadline import within
-from rlboot.facts import Facts
 from rlboot.link import handshake
 from rlboot.link.channel import Channel, Topic
 from rlboot.link.handshake import Hello, Membership, RefusedError
 from rlboot.link.wire import Connection, WireError
-from rlboot.records import Record
-from rlboot.settings import Settings
+from rlboot.specs.facts import Facts
+from rlboot.specs.settings import Settings
+from rlboot.util.console import say
+from rlboot.util.deadline import within
+from rlboot.util.records import Record
 
 _MOST_STRANGERS = 1024
 _COMPLAINTS_PRINTED = 20

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from rlboot.platforms.base import Cluster, Platform, Surroundings, disagreement
-from rlboot.plugins import offered_as
+from rlboot.platforms.base import Cluster, Contract, Platform, Surroundings, disagreement
+from rlboot.util.plugins import offered_as
 
-__all__ = ["PLATFORMS", "Cluster", "Surroundings", "discover", "platform_of"]
+__all__ = ["PLATFORMS", "Cluster", "Contract", "Surroundings", "contract_of", "discover", "platform_of"]
 
 # The first with a marker present decides. What is wrong there is an error, never a reason to try the next.
 _ORDER = (
@@ -33,6 +33,10 @@ PLATFORMS: tuple[Platform, ...] = tuple(
 
 def platform_of(around: Surroundings) -> Platform:
     return next((platform for platform in PLATFORMS if platform.is_present(around)), PLATFORMS[-1])
+
+
+def contract_of(name: str) -> Contract:
+    return next(platform for platform in PLATFORMS if platform.name == name).contract()
 
 
 def discover(around: Surroundings) -> Cluster:

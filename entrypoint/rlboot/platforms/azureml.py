@@ -1,7 +1,7 @@
 """Azure Machine Learning, with `distribution: pytorch` and one process on each node."""
 
 from rlboot.platforms.base import Cluster, Platform, Problems, Surroundings, disagreement
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 
 _SIZES = ("AZUREML_NODE_COUNT", "WORLD_SIZE")
 _FIX = "Use `distribution: {type: pytorch, process_count_per_instance: 1}`."

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlboot.verdict import UsageError, Verdict
+from rlboot.specs.facts import Facts
+from rlboot.specs.verdict import UsageError, Verdict
+from rlboot.system import command
+from rlboot.system.processes import Processes
 
 CORRECT_OR_OVERRIDE = "Correct it, or set RLBOOT_NODES, RLBOOT_RANK and RLBOOT_HEAD in its place."
 MOST_NODES = 10_000
@@ -132,6 +135,19 @@ class Problems:
             raise UsageError(" ".join(verdict.message for verdict in found), " ".join(fixes))
 
 
+class Contract:
+    """What a platform expects of a container, beyond finding its peers. Most expect nothing."""
+
+    async def prepare(self, cluster: Cluster, facts: Facts, env: dict[str, str], processes: Processes) -> None:
+        """On every node, before Ray starts there. It may add to `env`."""
+
+    def job(self, arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
+        return command.resolve(arguments, env)
+
+    def record(self, verdict: Verdict) -> None:
+        """On every node, before any has exited."""
+
+
 @dataclass(frozen=True)
 class Platform:
     name: str
@@ -139,6 +155,7 @@ class Platform:
     read: Callable[[Surroundings], Cluster]
     summary: str  # for the docs: where size, rank and head come from
     harmless: tuple[str, ...] = ()  # as NAME=VALUE: values with which a marker does not count
+    contract: type[Contract] = Contract
 
     def is_present(self, around: Surroundings) -> bool:
         return any(

@@ -1,7 +1,7 @@
 """Kubeflow Trainer's torch policy, and PyTorchJob."""
 
 from rlboot.platforms.base import Cluster, Platform, Problems, Surroundings
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 
 _HEADS = ("PET_MASTER_ADDR", "MASTER_ADDR")
 

@@ -16,7 +16,7 @@ from rlboot.platforms.base import (
     checked_size,
     disagreement,
 )
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 
 _STEP, _ALLOCATION = "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"
 _ONE_TASK = "Start it with `srun --ntasks-per-node=1`."

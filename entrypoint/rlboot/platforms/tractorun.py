@@ -1,10 +1,14 @@
 """tractorun, on YTsaurus. Its configuration holds a client token, so no value from it is ever quoted."""
 
+import os
 from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Any
 
+from rlboot import probes
 from rlboot.platforms.base import (
     Cluster,
+    Contract,
     Platform,
     Problems,
     Surroundings,
@@ -14,9 +18,13 @@ from rlboot.platforms.base import (
     json_object,
     parse_json,
 )
-from rlboot.verdict import UsageError
+from rlboot.specs import folders
+from rlboot.specs.facts import Facts
+from rlboot.specs.verdict import UsageError
+from rlboot.system.processes import Processes
 
 VAULT_PREFIX = "ENV_"
+_SECONDS_TO_REPORT = 60
 _CONFIG = "the file that TRACTO_CONFIG names"
 
 
@@ -55,6 +63,17 @@ def open_vault(env: MutableMapping[str, str]) -> None:
         env[name.removeprefix(f"YT_SECURE_VAULT_{VAULT_PREFIX}")] = env.pop(name)
 
 
+class Tractorun(Contract):
+    """YTsaurus starts a job in a sandbox of its own."""
+
+    async def prepare(self, cluster: Cluster, facts: Facts, env: dict[str, str], processes: Processes) -> None:
+        if not cluster.head:  # a single node, which had no need to ask. The client shows no output until it has.
+            await probes.run(processes, env, _SECONDS_TO_REPORT, "tractorun_head")
+        with suppress(OSError):
+            if any(folders.CODE.iterdir()):
+                os.chdir(folders.CODE)
+
+
 def _number(holder: dict[str, Any], key: str) -> int:
     text = str(holder.get(key)).strip()
     if not (text.isascii() and text.isdigit() and len(text) < 10):
@@ -67,4 +86,5 @@ PLATFORM = Platform(
     ("TRACTO_CONFIG",),
     read,
     "`mesh.node_count` and `node_index` in that file. The head is `MASTER_ADDR`, which rlboot gets from tractorun.",
+    contract=Tractorun,
 )

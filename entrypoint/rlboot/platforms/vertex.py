@@ -12,7 +12,7 @@ from rlboot.platforms.base import (
     parse_json,
     whole_number,
 )
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 
 _PRIMARY_POOLS = ("workerpool0", "chief", "master")
 _WORKER_POOLS = ("workerpool1", "worker")

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from rlboot.console import say
-from rlboot.facts import MIB, SMALLEST_SHM, Facts
-from rlboot.findings import PROBLEM, Finding, problem
-from rlboot.gpus.base import capability, runs_on
-from rlboot.image import Image
-from rlboot.verdict import Outcome, VerdictError
-from rlboot.wording import count, listing
+from rlboot.specs.facts import MIB, SMALLEST_SHM, Facts
+from rlboot.specs.findings import PROBLEM, Finding, problem
+from rlboot.specs.gpus import capability, runs_on
+from rlboot.specs.image import Image
+from rlboot.specs.verdict import Outcome, VerdictError
+from rlboot.util.console import say
+from rlboot.util.wording import count, listing
 
 _DOCKER_FLAGS = {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev/dri"}
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rlboot import probes
-from rlboot.console import say
 from rlboot.explain.explainer import explain_text
-from rlboot.facts import Facts
-from rlboot.findings import problem
-from rlboot.interfaces import endpoint
-from rlboot.node import Node
 from rlboot.preflight.checks import refusal
-from rlboot.processes import last_lines
+from rlboot.specs.facts import Facts
+from rlboot.specs.findings import problem
+from rlboot.state import Node
+from rlboot.system.network import endpoint
+from rlboot.system.processes import last_lines
+from rlboot.util.console import say
 
 _SECONDS_ALLOWED = 900
 

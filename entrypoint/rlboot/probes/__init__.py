@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.processes import Processes, last_lines
+from rlboot.system.processes import Processes, last_lines
 
 
 @dataclass(frozen=True)

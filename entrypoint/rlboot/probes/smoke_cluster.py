@@ -11,9 +11,9 @@ from typing import Any
 
 import ray
 
-from rlboot import interfaces
 from rlboot.probes.devices import wait_for_free_gpus
-from rlboot.wording import count
+from rlboot.system import network
+from rlboot.util.wording import count
 
 _ON_EVERY_GPU = {"matmul": "matmul", "flash-attn": "attention", "triton": "triton_kernel"}
 
@@ -29,7 +29,7 @@ class Runner:
             raise RuntimeError(f"on {where}: {type(error).__name__}: {error}") from error
 
     def meeting_point(self) -> str:
-        return f"tcp://{interfaces.endpoint(ray.util.get_node_ip_address(), interfaces.free_port())}"
+        return f"tcp://{network.endpoint(ray.util.get_node_ip_address(), network.free_port())}"
 
 
 def gathered(calls: list[Any]) -> list[str]:

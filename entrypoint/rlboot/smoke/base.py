@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot import console
 from rlboot.explain.explainer import explain_text
-from rlboot.lines import plain
-from rlboot.processes import describe_exit
+from rlboot.system.processes import describe_exit
+from rlboot.util import console
+from rlboot.util.lines import plain
 
 SECONDS_ALLOWED = 1800  # an engine may have to compile its kernels first
 _POLL_SECONDS = 0.05

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 
 from rlboot import probes, trainers
-from rlboot.image import Image
 from rlboot.smoke import training
 from rlboot.smoke.base import Check, FailedError, is_on_the_head, output_of
-from rlboot.wording import count
+from rlboot.specs.image import Image
+from rlboot.util.wording import count
 
 
 def checks(image: Image) -> Iterator[Check]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from rlboot import probes
-from rlboot.image import Image
 from rlboot.smoke import training
 from rlboot.smoke.base import Check, FailedError, is_on_the_head, output_of
+from rlboot.specs.image import Image
 
 
 def checks(image: Image) -> Iterator[Check]:

@@ -5,10 +5,10 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rlboot import efa
-from rlboot.image import distribution, import_path
 from rlboot.smoke.base import FailedError
-from rlboot.wording import count, listing
+from rlboot.specs.image import distribution, import_path
+from rlboot.system import network
+from rlboot.util.wording import count, listing
 
 _FROM_THE_HOSTS_DRIVER = frozenset({"libcuda.so.1", "libnvidia-ml.so.1"})
 _BESIDE_THE_HEADLINE = ("triton", "sglang-kernel", "torch-memory-saver")
@@ -22,7 +22,7 @@ def resolve(packages: Sequence[str]) -> str:
     if any("_cu13." in file.name for file in files):
         files = [file for file in files if not _FOR_CUDA_12.fullmatch(file.name)]
     # conda-forge's flash-attn lists optional extensions that come in other packages.
-    return check([*filter(Path.exists, files), *filter(None, [efa.plug_in(Path("/"))])], import_path())
+    return check([*filter(Path.exists, files), *filter(None, [network.efa_plug_in(Path("/"))])], import_path())
 
 
 def check(files: Sequence[Path], packages_folders: Iterable[str]) -> str:

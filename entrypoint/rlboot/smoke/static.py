@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlboot import probes
-from rlboot.gpus.base import runs_on
-from rlboot.image import GpuSupport, Image, distribution, import_path
-from rlboot.pins import read_pins
 from rlboot.smoke import libraries
 from rlboot.smoke.base import Check, FailedError, output_of
-from rlboot.wording import count, listing
+from rlboot.specs.gpus import runs_on
+from rlboot.specs.image import GpuSupport, Image, distribution, import_path
+from rlboot.specs.pins import read_pins
+from rlboot.util.wording import count, listing
 
 _LOCKS = Path("/opt/rlbake/locks")
 _CHANGED_BY_THE_USER = Path("/opt/rlbake/changed.lock")

@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean
 
 from rlboot import trainers
-from rlboot.image import Image
-from rlboot.report import Step
 from rlboot.smoke.base import FailedError, output_of
+from rlboot.specs.image import Image
+from rlboot.specs.report import Step
 
 TINY = Path("/opt/rlbake/rehearsal")
 _CHOICES = ("MODEL", "DATA", "RLBAKE_MODELS", "RLBAKE_DATASETS", "WANDB_API_KEY")

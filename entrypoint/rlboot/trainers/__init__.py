@@ -1,8 +1,8 @@
 """What rlboot knows about each kind of trainer. An image's manifest names its kind, which is a module here."""
 
-from rlboot.image import Image
-from rlboot.plugins import offered_as
+from rlboot.specs.image import Image
 from rlboot.trainers.base import Trainer
+from rlboot.util.plugins import offered_as
 
 __all__ = ["KINDS", "Trainer", "of"]
 

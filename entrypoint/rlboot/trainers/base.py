@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.report import Step
-from rlboot.settings import Settings
+from rlboot.specs.report import Step
+from rlboot.specs.settings import Settings
 
 
 class Trainer:

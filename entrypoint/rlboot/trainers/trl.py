@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.command import script_text, without_env
-from rlboot.lines import lines_with
-from rlboot.report import Step
-from rlboot.settings import Settings
+from rlboot.specs.report import Step
+from rlboot.specs.settings import Settings
+from rlboot.system.command import script_text, without_env
 from rlboot.trainers.base import Trainer
+from rlboot.util.lines import lines_with
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
-_TRAINS = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|trl_launch\.grpo|GRPOTrainer")
+_TRAINS = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|(rltrain\.trl|trl_launch)\.grpo|GRPOTrainer")
 _CALLS_A_SERVER = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|RLBOOT_VLLM_URL")
 _DOES_WITHOUT = re.compile(r"--use[_-]vllm[ =]+(false|no|0)\b|--vllm[_-]mode[ =]+colocate", re.IGNORECASE)
 _NAMED_MODEL = re.compile(r"--model[_-]name[_-]or[_-]path[ =]+[\"']?([^\s$\"'\\]+)")
@@ -77,7 +77,7 @@ class Trl(Trainer):
         recipe = ["trl-grpo.sh", "--save_strategy=no"]
         if not gpus:
             return [*leaving_nothing, *recipe]
-        task = ["--reward_funcs=trl_launch.rewards.digits", "--max_completion_length=8", "--max_steps=2"]
+        task = ["--reward_funcs=rltrain.trl.rewards.digits", "--max_completion_length=8", "--max_steps=2"]
         return [*leaving_nothing, f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data", *recipe, *task]
 
     def hidden_fault_in(self, output: bytes) -> str | None:

@@ -7,10 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.command import SHELLS, script_text, without_env
-from rlboot.lines import lines_with, plain
-from rlboot.report import Step
+from rlboot.specs.report import Step
+from rlboot.system.command import SHELLS, script_text, without_env
 from rlboot.trainers.base import Trainer
+from rlboot.util.lines import lines_with, plain
 
 _RECIPES = ("grpo.sh", "ppo.sh")
 _STARTS_TRAINER = re.compile(r"^[^#\n]*-m\s+verl\.trainer\.main_ppo\b", re.MULTILINE)
@@ -77,7 +77,7 @@ class Verl(Trainer):
         return CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1
 
     def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
-        modules = ["verl_rehearsal.register", env.get("VERL_USE_EXTERNAL_MODULES")]
+        modules = ["rltrain.verl.cpu.register", env.get("VERL_USE_EXTERNAL_MODULES")]
         return {
             "VERL_USE_EXTERNAL_MODULES": ",".join(filter(None, modules)),
             "VERL_PLATFORM": "cpu",
@@ -93,7 +93,7 @@ class Verl(Trainer):
             return leaving_nothing
         return [
             *("env", f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data", *leaving_nothing),
-            "reward.custom_reward_function.path=pkg://verl_rehearsal.reward",
+            "reward.custom_reward_function.path=pkg://rltrain.tiny.reward",
             f"data.train_batch_size={2 * gpus}",
             f"actor_rollout_ref.actor.ppo_mini_batch_size={2 * gpus}",
             "actor_rollout_ref.rollout.n=8",

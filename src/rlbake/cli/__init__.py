@@ -11,7 +11,7 @@ from requests import RequestException
 from rlbake.cli.config import HELP as CONFIG_HELP
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError, show
-from rlboot.plugins import offered_as
+from rlboot.util.plugins import offered_as
 
 
 @click.group(

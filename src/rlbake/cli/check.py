@@ -4,8 +4,8 @@ from rlbake import check, container_flags, daemon
 from rlbake.cli import config, values
 from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
-from rlboot.check import describe, exit_code
 from rlboot.platforms.base import MOST_NODES
+from rlboot.specs.check import describe, exit_code
 
 
 @click.command("check")

@@ -18,7 +18,7 @@ from rlbake.errors import BadInputError, did_you_mean
 from rlbake.image import reference, targets
 from rlbake.paths import read_text, user_path
 from rlbake.registry.names import Name
-from rlboot.wording import count
+from rlboot.util.wording import count
 
 FILE = Path("rlbake.toml")
 HELP = "Take the flags' defaults from this file. [rlbake.toml]"

@@ -2,7 +2,7 @@ import click
 
 from rlbake.errors import BadInputError
 from rlboot.explain.logfile import describe, explain_file
-from rlboot.verdict import UsageError
+from rlboot.specs.verdict import UsageError
 
 
 @click.command("explain")

@@ -8,7 +8,7 @@ from rlbake.console import say
 from rlbake.image import reference
 from rlbake.registry import ecr, push
 from rlbake.registry.names import Name
-from rlboot.wording import count
+from rlboot.util.wording import count
 
 
 @click.command("push")

@@ -4,7 +4,7 @@ import click
 
 from rlbake import daemon, smoke
 from rlbake.cli import config, values
-from rlboot.smoke import TIERS
+from rlboot.specs.smoke import TIERS
 
 
 @click.command("smoke")

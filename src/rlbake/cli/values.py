@@ -13,7 +13,7 @@ from rlbake.image import targets
 from rlbake.image.extras import checkout, datasets, models, packages
 from rlbake.paths import user_path
 from rlbake.registry import names
-from rlbake.submit import job
+from rlbake.schedulers import job
 
 Offers = Callable[[], Iterable[str]]
 

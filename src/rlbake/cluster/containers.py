@@ -11,7 +11,7 @@ from docker.types import Mount
 
 from rlbake.cluster import files, gpus
 from rlbake.cluster.plan import NodePlan, Request
-from rlboot.folders import MODEL, OUTPUT
+from rlboot.specs.folders import MODEL, OUTPUT
 
 LABEL = "rlbake.run"
 _MTU = "com.docker.network.driver.mtu"

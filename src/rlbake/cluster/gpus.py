@@ -10,7 +10,7 @@ from docker.types import DeviceRequest
 
 from rlbake import daemon
 from rlbake.process import call
-from rlboot.gpus import amd
+from rlboot.system.gpus import amd
 
 ROOT = Path("/")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlbake.container_flags import Volume
-from rlboot.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
-from rlboot.platforms.sagemaker import RESOURCE_CONFIG
+from rlboot.platforms.sagemaker.discovery import RESOURCE_CONFIG
+from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 VERLS_OWN_CHECKPOINTS = CODE / "checkpoints"  # where it saves when it is not told
 

@@ -13,7 +13,7 @@ from rlbake.cluster.plan import VERLS_OWN_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
-from rlboot.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
+from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 _FROM_CODE = ".from-working-folder"  # in checkpoints/, it names what has to go back there
 

@@ -13,7 +13,7 @@ from rlbake.cluster.containers import Containers
 from rlbake.cluster.logs import Follower
 from rlbake.cluster.plan import Request, plan
 from rlbake.console import say
-from rlboot.verdict import Outcome
+from rlboot.specs.verdict import Outcome
 
 # Nodes normally end together. One that fails before it has joined cannot tell the others.
 _SECONDS_FOR_THE_REST = 20

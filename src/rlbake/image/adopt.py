@@ -12,9 +12,9 @@ from rlbake.image.extras import Extras
 from rlbake.image.network import HostNetwork
 from rlbake.paths import ROOT
 from rlbake.process import call
-from rlboot.image import GpuSupport, Image
 from rlboot.probes import reply_in
-from rlboot.records import decode
+from rlboot.specs.image import GpuSupport, Image
+from rlboot.util.records import decode
 
 NAME = "adopted"
 _OLDEST_PYTHON = (3, 10)

@@ -16,7 +16,7 @@ from typing import Any
 import docker
 from docker.models.images import Image
 
-from rlboot.folders import CODE
+from rlboot.specs.folders import CODE
 
 _SLOW_DRIVERS = ("fuse-overlayfs", "vfs")  # those of rootless Docker, and of Docker within Docker
 _MAY_MAKE_A_LAYER = re.compile(r"RUN|COPY|ADD|WORKDIR|/bin/\w+ -c (?!#\(nop\))|\|")

@@ -16,7 +16,7 @@ from rlbake.image import locks, render, staged, targets
 from rlbake.image.extras import Extras, sources
 from rlbake.image.targets import Target
 from rlbake.paths import ROOT
-from rlboot.wording import count, listing
+from rlboot.util.wording import count, listing
 
 _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rlbake.errors import BadInputError
 from rlbake.image.targets import Target, Tools
 from rlbake.paths import ROOT
-from rlboot.pins import Pin, read_pins
+from rlboot.specs.pins import Pin, read_pins
 
 BASE = "base"  # what a base with its own Python is expected to hold; no build installs it
 CONDA = "conda"

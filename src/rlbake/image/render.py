@@ -11,8 +11,8 @@ from rlbake import jinja
 from rlbake.image import locks, staged, targets
 from rlbake.image.extras import Extras, packages
 from rlbake.image.targets import Target
-from rlboot.image import Image
-from rlboot.records import decode
+from rlboot.specs.image import Image
+from rlboot.util.records import decode
 
 
 def dockerfile(target: Target, extras: Extras | None = None) -> str:

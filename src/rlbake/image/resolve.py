@@ -10,7 +10,7 @@ from rlbake.errors import RlbakeError
 from rlbake.image import conda, locks, targets
 from rlbake.image.targets import LAST_LAYER, BasePackages, Target, Tools
 from rlbake.image.wheels import Resolver
-from rlboot.pins import Pin
+from rlboot.specs.pins import Pin
 
 
 def resolve(target: Target, *, upgrade: bool) -> dict[str, list[Pin]]:

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from rlbake.errors import RlbakeError
 from rlbake.image.network import HostNetwork
 from rlbake.process import call
-from rlboot.pins import Pin
+from rlboot.specs.pins import Pin
 
 # Ubuntu 22.04's glibc, which the ROCm bases and many others have.
 _PLATFORM = "x86_64-manylinux_2_35"

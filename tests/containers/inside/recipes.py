@@ -16,8 +16,8 @@ from verl.utils.config import validate_config
 from verl.utils.reward_score import default_compute_score
 
 from rlboot.trainers.verl import Verl
-from verl_data.files import Record
-from verl_data.tasks import MATH
+from rltrain.data.files import Record
+from rltrain.data.tasks import MATH
 
 TINY = Path("/opt/rlbake/rehearsal")
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from verl_rehearsal.sampling import Sampling, sample
+from rltrain.verl.cpu.sampling import Sampling, sample
 
 MODEL = AutoModelForCausalLM.from_pretrained("/opt/rlbake/rehearsal/model").eval()
 PROMPTS = [[5, 6, 7, 8, 9, 10, 11], [40, 41]]

@@ -10,10 +10,10 @@ from torch.distributed import run as torchrun
 from trl import GRPOConfig
 from trl.scripts.grpo import make_parser
 
-from rlboot.settings import Settings
-from rlboot.torchrun import plan as plans
-from trl_launch import launcher, rewards, rules
-from trl_launch.flags import Flags
+from rlboot.runtimes.torchrun import plan as plans
+from rlboot.specs.settings import Settings
+from rltrain.trl import launcher, rewards, rules
+from rltrain.trl.flags import Flags
 
 TINY = Path("/opt/rlbake/rehearsal")
 LAYOUTS = [

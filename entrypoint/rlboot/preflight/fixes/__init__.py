@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rlboot.console import say
-from rlboot.node import Node
 from rlboot.preflight.fixes import gpu, host
 from rlboot.preflight.fixes.base import Fix
+from rlboot.state import Node
+from rlboot.util.console import say
 
 FIXES = (*host.FIXES, *gpu.FIXES)
 FOR_ANY_JOB = tuple(fix for fix in FIXES if not fix.is_for_ray)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rlboot.node import Node
+from rlboot.state import Node
 
 
 @dataclass(frozen=True)

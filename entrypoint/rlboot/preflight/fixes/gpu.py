@@ -5,11 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from rlboot import efa
-from rlboot.gpus.amd import VISIBILITY
-from rlboot.node import Node
 from rlboot.preflight.fixes.base import Change, Fix, local_temp
-from rlboot.wording import count
+from rlboot.state import Node
+from rlboot.system import network
+from rlboot.system.gpus.amd import VISIBILITY
+from rlboot.util.wording import count
 
 ROOT = Path("/")
 _CUDA_COMPAT = "opt/rlbake/cuda-compat"
@@ -52,9 +52,9 @@ def _cuda_compat(node: Node) -> Change | None:
 
 
 def _efa(node: Node) -> Change | None:
-    if not (node.image.gpu and node.facts.gpus.count and (devices := efa.devices(ROOT))):
+    if not (node.image.gpu and node.facts.gpus.count and (devices := network.efa_devices(ROOT))):
         return None
-    if not (plug_in := efa.plug_in(ROOT)):
+    if not (plug_in := network.efa_plug_in(ROOT)):
         return Change(
             f"warning: this node has {count(devices, 'EFA device')}, but the image has no plug-in for NCCL, so traffic"
             " between nodes falls back to TCP, which is several times slower. Build the image with --efa"

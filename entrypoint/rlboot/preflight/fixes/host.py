@@ -6,10 +6,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot import facts, interfaces, ray_node
-from rlboot.facts import MIB, SMALLEST_SHM
-from rlboot.node import Node
 from rlboot.preflight.fixes.base import Change, Fix, local_temp
+from rlboot.specs.facts import MIB, SMALLEST_SHM
+from rlboot.state import Node
+from rlboot.system import network, resources
 
 _OPEN_FILES = 65536
 _LONGEST_RAY_FOLDER = 32  # Ray adds about 70 bytes, and a socket's path holds 107
@@ -32,7 +32,7 @@ def _interface(node: Node) -> Change | None:
     variables = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
     unset = [name for name in variables if not node.env.get(name)]
     named = node.cluster.interface if unset == list(variables) else None
-    interface = named if named in interfaces.names() else interfaces.holder_of(node.facts.address)
+    interface = named if named in network.names() else network.holder_of(node.facts.address)
     if not unset or not interface:
         return None
     return Change(f"set {' and '.join(unset)} to {interface}", dict.fromkeys(unset, interface))
@@ -54,7 +54,7 @@ def _home(node: Node) -> Change | None:
 
 
 def _ray_folder(node: Node) -> Change | None:
-    folder = ray_node.temp_folder(node.env)
+    folder = resources.ray_folder(node.env)
     if len(bytes(folder)) <= _LONGEST_RAY_FOLDER and os.access(folder if folder.exists() else folder.parent, os.W_OK):
         return None
     spare = tempfile.mkdtemp(prefix="rl", dir=local_temp())
@@ -62,7 +62,7 @@ def _ray_folder(node: Node) -> Change | None:
 
 
 def _object_store(node: Node) -> Change | None:
-    usual, shm = min(int(0.3 * facts.memory_limit()), _LARGEST_OBJECT_STORE), node.facts.shared_memory
+    usual, shm = min(int(0.3 * resources.memory_limit()), _LARGEST_OBJECT_STORE), node.facts.shared_memory
     room = shm - min(shm // 2, _SHM_LEFT_FOR_NCCL)
     if room >= usual or any(name.startswith("RAY_DEFAULT_OBJECT_STORE_") for name in node.env):
         return None
@@ -74,7 +74,7 @@ def _object_store(node: Node) -> Change | None:
 
 
 def _cpus(node: Node) -> Change | None:
-    real, needed = facts.usable_cpus(), node.trainer.cpus_needed(node.facts.ray_gpus)
+    real, needed = resources.usable_cpus(), node.trainer.cpus_needed(node.facts.ray_gpus)
     if real >= needed:
         return None
     return Change(

@@ -1,6 +1,6 @@
 import click
 
-from rlboot.plugins import offered_as
+from rlboot.util.plugins import offered_as
 
 
 @click.group("submit", commands=[*offered_as("command", __name__).values()])

@@ -4,7 +4,7 @@ from rlbake.cli import values
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
-from rlbake.submit import kubernetes
+from rlbake.schedulers import kubernetes
 
 _NAME = values.Parsed("name", kubernetes.claim)
 _MOUNT = values.Parsed("claim:dst[:ro]", kubernetes.mount)

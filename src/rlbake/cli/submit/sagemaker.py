@@ -9,7 +9,7 @@ from rlbake.console import say
 from rlbake.errors import BadInputError
 from rlbake.registry import ecr
 from rlbake.registry.names import Name
-from rlbake.submit.sagemaker import follow, limits, request
+from rlbake.schedulers.sagemaker import follow, limits, request
 
 _IN_A_DRY_RUN = {
     "--instance": "ml.p5.48xlarge",

@@ -14,10 +14,10 @@ from rlbake.console import say
 from rlbake.container_flags import environment
 from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
-from rlbake.submit.image import Launchable, launchable
-from rlbake.submit.job import Job, fresh_name, is_secret
-from rlboot.folders import CODE
+from rlbake.schedulers.image import Launchable, launchable
+from rlbake.schedulers.job import Job, fresh_name, is_secret
 from rlboot.platforms.base import MOST_NODES
+from rlboot.specs.folders import CODE
 
 _GPUS_IN_A_DRY_RUN = 8
 

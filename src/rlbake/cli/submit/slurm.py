@@ -9,8 +9,8 @@ from rlbake.cli.submit import shared
 from rlbake.container_flags import Volume
 from rlbake.instances import Hardware
 from rlbake.paths import user_path
-from rlbake.submit import slurm
-from rlbake.submit.image import Launchable
+from rlbake.schedulers import slurm
+from rlbake.schedulers.image import Launchable
 
 # sbatch passes the whole shell on, so the check has to see these too.
 _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")

@@ -5,7 +5,7 @@ import click
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
-from rlbake.submit import tractorun
+from rlbake.schedulers import tractorun
 
 
 @click.command("tractorun")

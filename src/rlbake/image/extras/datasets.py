@@ -8,9 +8,9 @@ from pathlib import Path
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.paths import plain_name, user_path
-from verl_data import DataError, files, hub, tasks
-from verl_data.files import Record
-from verl_data.tasks import SPLITS, TASKS, Task
+from rltrain.data import DataError, files, hub, tasks
+from rltrain.data.files import Record
+from rltrain.data.tasks import SPLITS, TASKS, Task
 
 _SHARE_HELD_OUT = 0.05
 _MOST_HELD_OUT = 500

@@ -12,7 +12,7 @@ from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.image.extras.sources import is_private
 from rlbake.paths import plain_name, user_path
-from rlboot.wording import count
+from rlboot.util.wording import count
 
 _ID = re.compile(r"((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})(?:@(\S+))?", re.ASCII)
 # The weights and their index, in transformers' order of choice. A repository often has the same weights again.

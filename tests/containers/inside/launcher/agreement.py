@@ -115,7 +115,7 @@ def test_the_real_trainer_fails_on_what_the_launcher_refuses(changes, message):
 
 @pytest.fixture(scope="module")
 def one_head():
-    from verl_launch.nodes import Nodes
+    from rltrain.verl.nodes import Nodes
 
     def write():
         import transformers

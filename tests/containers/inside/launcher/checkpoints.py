@@ -13,15 +13,15 @@ import pytest
 from common import SOUND, TINY, VERL, said, spelt_out
 from omegaconf import OmegaConf
 
-from rlboot.launch import Launch
-from rlboot.settings import Settings
-from verl_launch import nodes as nodes_module
-from verl_launch import plan
-from verl_launch.checkpoints import disk, export
-from verl_launch.checkpoints.keeper import Keeper
-from verl_launch.checkpoints.owner import Owner
-from verl_launch.nodes import Nodes, Parcel
-from verl_launch.place import Place
+from rlboot.specs.launch import Launch
+from rlboot.specs.settings import Settings
+from rltrain.verl import nodes as nodes_module
+from rltrain.verl import plan
+from rltrain.verl.checkpoints import disk, export
+from rltrain.verl.checkpoints.keeper import Keeper
+from rltrain.verl.checkpoints.owner import Owner
+from rltrain.verl.nodes import Nodes, Parcel
+from rltrain.verl.place import Place
 
 KINDS = ("model", "optim", "extra_state")
 

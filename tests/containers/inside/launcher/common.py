@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rlboot.settings import Settings
-from verl_launch import plan
-from verl_launch.place import Place
-from verl_launch.source import Verl
+from rlboot.specs.settings import Settings
+from rltrain.verl import plan
+from rltrain.verl.place import Place
+from rltrain.verl.source import Verl
 
 TINY = Path("/opt/rlbake/rehearsal")
 VERL = Verl.behind("verl.trainer.main_ppo")
@@ -17,7 +17,7 @@ SOUND = f"""
     actor.ppo_micro_batch_size_per_gpu=8 rollout.log_prob_micro_batch_size_per_gpu=8 trainer.logger=[console]
     actor.use_kl_loss=True ref.log_prob_micro_batch_size_per_gpu=8 model.path={TINY}/model
     data.train_files={TINY}/data/train.parquet data.val_files={TINY}/data/test.parquet
-    reward.custom_reward_function.path=pkg://verl_rehearsal.reward
+    reward.custom_reward_function.path=pkg://rltrain.tiny.reward
 """
 CRITIC = f" algorithm.adv_estimator=gae critic.ppo_micro_batch_size_per_gpu=8 critic.model.path={TINY}/model "
 

@@ -10,9 +10,9 @@ import pytest
 from common import CRITIC, SOUND, TINY, VERL, imagined, said, spelt_out
 
 from rlboot.trainers.verl import Verl as Trainer
-from verl_launch import rules
-from verl_launch.config import Config
-from verl_launch.source import Verl
+from rltrain.verl import rules
+from rltrain.verl.config import Config
+from rltrain.verl.source import Verl
 
 CASES = json.loads(Path(__file__).with_name("configs.json").read_text())  # their verdicts are model-labelled
 DYNAMIC = "actor.use_dynamic_bsz=True"

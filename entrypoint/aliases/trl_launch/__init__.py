@@ -1,0 +1,1 @@
+"""An earlier name of rltrain.trl."""

@@ -1,0 +1,3 @@
+from rltrain.trl.rewards import digits, final_answer
+
+__all__ = ["digits", "final_answer"]

@@ -1,0 +1,3 @@
+from rltrain.verl.checkpoints.keeper import Keeper
+
+__all__ = ["Keeper"]

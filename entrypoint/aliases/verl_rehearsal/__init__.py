@@ -1,0 +1,1 @@
+"""An earlier name of rltrain.verl.cpu and rltrain.tiny."""

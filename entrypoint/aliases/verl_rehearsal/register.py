@@ -1,0 +1,1 @@
+import rltrain.verl.cpu.register  # noqa: F401

@@ -1,0 +1,1 @@
+"""A node's life, from discovery to the verdict."""

@@ -1,0 +1,1 @@
+"""The distributed engines that a job can run on."""

@@ -1,0 +1,1 @@
+"""A Ray cluster of rlboot's own, on which the job runs once."""

@@ -1,0 +1,108 @@
+"""Which GPUs train and which serve. A pure function of the cluster's shape."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rlboot.util.wording import count
+
+
+@dataclass(frozen=True)
+class Share:
+    """One node's GPUs, by their places in the list that it inherited."""
+
+    node: int
+    trains: tuple[int, ...] = ()
+    serves: tuple[int, ...] = ()
+    idle: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    shares: tuple[Share, ...]
+
+    @property
+    def trainers(self) -> list[Share]:
+        return [share for share in self.shares if share.trains]
+
+    @property
+    def servers(self) -> list[Share]:
+        """The first answers requests."""
+        return [share for share in self.shares if share.serves]
+
+    @property
+    def ranks(self) -> int:
+        return sum(len(share.trains) for share in self.shares)
+
+    def ranks_of(self, share: Share) -> range:
+        first = sum(len(other.trains) for other in self.shares[: share.node])
+        return range(first, first + len(share.trains))
+
+    def table(self, names: Sequence[str]) -> str:
+        rows = [("node", "GPUs", "role")]
+        for share in self.shares:
+            ranks = self.ranks_of(share)
+            roles = {f"trainer, ranks {_span(ranks)}": share.trains, "server": share.serves, "idle": share.idle}
+            held = [(_span(gpus), role) for role, gpus in roles.items() if gpus] or [("none", "idle")]
+            rows += [(names[share.node], *row) for row in held]
+        width = max(len(row[0]) for row in rows) + 2
+        return "\n".join([f"layout: {self.name}", *(f"  {node:<{width}}{gpus:<7}{role}" for node, gpus, role in rows)])
+
+
+class NoSuchLayoutError(Exception):
+    def __init__(self, reason: str, nearest: Sequence[int]) -> None:
+        super().__init__(reason)
+        self.nearest = nearest
+
+
+def plan(gpus: Sequence[int], serving: int | None, *, uneven: bool, splits: Callable[[int], bool]) -> Layout:
+    """`gpus` has each node's count, and `serving` is how many the server gets, if that was chosen.
+
+    The server takes the last GPUs of the last nodes, so that rank 0 is on the head.
+    `splits` says whether the model's attention heads divide among that many GPUs.
+    """
+    nodes = [node for node, number in enumerate(gpus) if number]
+    each = min(gpus[node] for node in nodes)
+    within_a_node = [size for size in range(1, each + (len(nodes) > 1)) if size == 1 or splits(size)]
+    possible = [0, *within_a_node, *(each * k for k in range(2, len(nodes)) if each in within_a_node)]
+    if serving is None:
+        wish = each if len(nodes) > 1 else max(1, each // 4)
+        serving = max(size for size in possible if size <= wish)
+    if serving not in possible:
+        nearest = [
+            *[size for size in possible if size < serving][-1:],
+            *[size for size in possible if size > serving][:1],
+        ]
+        raise NoSuchLayoutError(_why_not(serving, len(nodes), each), nearest)
+
+    serving_nodes = nodes[len(nodes) - -(-serving // each) :]
+    shares = []
+    for node, number in enumerate(gpus):
+        serves = min(serving, each) if node in serving_nodes else 0
+        may_train = number and (not serves or len(nodes) == 1 or uneven)
+        places = tuple(range(number))
+        trains, serving_here = places[: each - serves] if may_train else (), places[number - serves :]
+        shares.append(Share(node, trains, serving_here, places[len(trains) : number - serves]))
+    return Layout(_name(serving, len(nodes), each, uneven), tuple(shares))
+
+
+def _why_not(serving: int, nodes: int, each: int) -> str:
+    if serving >= nodes * each:
+        return f"the cluster has {count(nodes * each, 'GPU')} to use, and the trainer needs one"
+    if serving > each and serving % each:
+        return f"a server that is larger than a node takes whole nodes, of {each} GPUs each"
+    return f"the model's attention heads do not divide among {min(serving, each)} GPUs"
+
+
+def _name(serving: int, nodes: int, each: int, uneven: bool) -> str:
+    if not serving:
+        return "colocated, with no server"
+    if nodes == 1:
+        return "one node, split in two"
+    if serving > each:
+        return f"a server across {serving // each} nodes"
+    return "a split node that trains beside whole ones" if uneven and serving < each else "a node for the server"
+
+
+def _span(numbers: Sequence[int]) -> str:
+    return f"{numbers[0]}-{numbers[-1]}" if len(numbers) > 1 else "".join(map(str, numbers))

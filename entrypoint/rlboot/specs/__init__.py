@@ -1,0 +1,1 @@
+"""Data, and every format that is stored or that another program reads."""

@@ -1,0 +1,53 @@
+"""report.json: how the job ended, and where the time went."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from rlboot.specs.facts import Facts
+from rlboot.specs.verdict import Verdict
+from rlboot.util.files import save
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    step: int
+    reward: float | None  # None for NaN and infinity, which JSON cannot hold
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    platform: str | None = None
+    nodes: int | None = None
+    rehearsal: bool = False
+    members: tuple[Facts, ...] = ()
+    phases: dict[str, float] = field(default_factory=dict)
+    swallowed_errors: int = 0
+    metrics: tuple[Step, ...] = ()
+    model: str | None = None
+
+    def as_json(self) -> str:
+        fields = asdict(self)
+        return json.dumps({"schema": SCHEMA, **fields.pop("verdict"), **fields}, indent=2)
+
+    def write(self, folder: Path) -> None:
+        save(folder / "report.json", self.as_json() + "\n", "Set RLBOOT_OUTPUT to a writable folder.")
+
+
+class Phases:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[name] = round(time.monotonic() - started, 3)

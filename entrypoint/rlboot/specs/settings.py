@@ -1,0 +1,114 @@
+"""The RLBOOT_* variables that tune rlboot, each declared once. The docs' table is made from this."""
+
+import math
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from rlboot.specs import folders
+from rlboot.specs.verdict import UsageError
+
+
+def _port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
+        raise ValueError("a port from 1 to 65535")
+    return int(text)
+
+
+def _seconds(least: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            seconds = float(text)
+        except ValueError:
+            seconds = math.nan
+        if not least <= seconds < math.inf:
+            raise ValueError(f"a number of seconds, {least:g} or more")
+        return seconds
+
+    return parse
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("1 or 0")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def _whole(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 6):
+        raise ValueError("a whole number")
+    return int(text)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError:
+        raise ValueError("words with all their quotes closed") from None
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.lower().replace(",", " ").replace("_", "-").split())
+
+
+def _setting(default: object, parse: Callable[[str], object], meaning: str, *, shown: str | None = None) -> Any:
+    return field(default=default, metadata={"parse": parse, "meaning": meaning, "default": shown or str(default)})
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    port: int = _setting(7654, _port, "The head's TCP port for the link.")
+    token: str | None = _setting(
+        None, str, "A secret that nodes must prove to each other. Ray's token derives from it.", shown="none"
+    )
+    job: str | None = _setting(
+        None, str, "A name for the job. Nodes of another are turned away.", shown="the platform's"
+    )
+    join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes.")
+    lost_timeout: float = _setting(60, _seconds(2), "Seconds without a heartbeat after which a node is lost.")
+    stall_timeout: float | None = _setting(
+        None,
+        _seconds(0),
+        "Seconds of silence that end the job; 0 is never. Unset, only a trainer that rlboot has heard from is ended.",
+        shown="the longer of 2 h and 5 times the longest silence so far",
+    )
+    stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
+    output: Path | None = _setting(
+        None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
+    )
+    model_dir: Path = _setting(folders.MODEL, Path, "The folder for the trained model, on the head.")
+    rehearse: bool = _setting(False, _switch, "1 runs the job on CPUs.", shown="0")
+    skip: frozenset[str] = _setting(frozenset(), _names, "Checks to skip, with commas between.", shown="none")
+    dashboard: str | None = _setting(
+        None, str, "The address for Ray's dashboard on the head. `ray job submit` needs 127.0.0.1.", shown="off"
+    )
+    server_gpus: int | None = _setting(
+        None, _whole, "TRL: how many GPUs the vLLM server gets. 0 is no server.", shown="by the cluster's shape"
+    )
+    uneven: bool = _setting(False, _switch, "TRL: 1 lets the rest of a split node train beside whole ones.", shown="0")
+    server_args: tuple[str, ...] = _setting((), _words, "TRL: further options of `vllm serve`.", shown="none")
+    server_timeout: float = _setting(1800, _seconds(1), "TRL: seconds to wait for the server's health.")
+    server_port: int = _setting(8000, _port, "TRL: the server's HTTP port.")
+    server_peer_port: int = _setting(29501, _port, "TRL: where the nodes of one server meet, on the first of them.")
+    sync_port: int = _setting(51216, _port, "TRL: the head's port for sending weights to the server.")
+    trainer_port: int = _setting(29500, _port, "TRL: where torchrun's nodes meet, on the head.")
+
+    @classmethod
+    def read(cls, env: Mapping[str, str]) -> "Settings":
+        values, problems = {}, []
+        for setting in fields(cls):
+            variable = variable_of(setting.name)
+            if text := env.get(variable, "").strip():
+                try:
+                    values[setting.name] = setting.metadata["parse"](text)
+                except ValueError as wanted:
+                    problems.append(f"{variable} is {text[:40]!r}, but must be {wanted}.")
+        if problems:
+            raise UsageError(" ".join(problems), "Correct or unset it.")
+        return cls(**values)
+
+
+def variable_of(setting: str) -> str:
+    return f"RLBOOT_{setting.upper()}"

@@ -1,0 +1,1 @@
+"""Start the job's process, watch it, and stop it."""

@@ -1,0 +1,1 @@
+"""This node's processes, devices and network."""

@@ -1,0 +1,168 @@
+"""rlboot as an init process: start children, reap orphans, and end processes in stages."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlboot.util.lines import plain
+
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_SECONDS = 0.02
+_SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
+_OUTPUT_KEPT = 64 * 1024
+_LINES_QUOTED = 15
+
+Cue = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    parent: int
+    group: int
+    session: int
+
+
+@dataclass(frozen=True)
+class Child:
+    """It leads a session of its own, whose id is `pid`."""
+
+    pid: int
+    exit_code: "asyncio.Future[int]"
+
+
+@dataclass(frozen=True)
+class Finished:
+    pid: int
+    exit_code: int
+    output: str
+
+
+class Processes:
+    def __init__(self) -> None:
+        self._exits: dict[int, asyncio.Future[int]] = {}
+        self._started: dict[int, subprocess.Popen[bytes]] = {}
+        # A shell that execs rlboot leaves it its background children, which are not ours to end.
+        self._inherited = {process.pid for process in _living() if process.parent == os.getpid()}
+        # Orphans come to PID 1. Ask for the same under a launcher that keeps PID 1 for itself.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def spawn(
+        self, command: Sequence[str], env: Mapping[str, str], stdout: int, stderr: int, stdin: int | None = None
+    ) -> Child:
+        child = subprocess.Popen(command, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
+        self._started[child.pid] = child
+        return Child(child.pid, self.exit_of(child.pid))
+
+    async def run(
+        self, command: Sequence[str], env: Mapping[str, str], timeout: float, cue: Cue | None = None
+    ) -> Finished:
+        """Run a helper, and keep the end of its output. One that runs out of time is killed, and gets code 124.
+
+        With a cue, the helper can do its imports, and then wait for a line on stdin. Its time starts with that line.
+        """
+        # A file, not a pipe, because daemons that the helper leaves behind would hold a pipe open.
+        with tempfile.TemporaryFile() as log:
+            ours, its = socket.socketpair()
+            with ours, its:
+                child = self.spawn(command, env, log.fileno(), log.fileno(), its.fileno())
+                if cue:
+                    await cue()
+                    ours.send(b"\n")
+            await asyncio.wait([child.exit_code], timeout=timeout)
+            if not child.exit_code.done():
+                signal_groups(self.descendants(child.pid), signal.SIGKILL)
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
+            exit_code = child.exit_code.result() if child.exit_code.done() else 124
+            return Finished(child.pid, exit_code, plain(log.read()).decode(errors="replace").strip())
+
+    def exit_of(self, pid: int) -> "asyncio.Future[int]":
+        """The exit code of a child or of an adopted orphan; 128+N if signal N kills it."""
+        return self._exits.setdefault(pid, asyncio.get_running_loop().create_future())
+
+    def descendants(self, session: int | None = None) -> list[Process]:
+        """All living processes below rlboot, or only those in one child's session."""
+        children = defaultdict(list)
+        for process in _living():
+            if process.pid not in self._inherited:
+                children[process.parent].append(process)
+        found = children.pop(os.getpid(), [])
+        for process in found:
+            found.extend(children.pop(process.pid, []))
+        return [process for process in found if session in (None, process.session)]
+
+    async def end(self, session: int | None, first: signal.Signals, grace: float) -> None:
+        """Signal a session (or all descendants), wait up to `grace` seconds, then kill what is left."""
+        signal_groups(self.descendants(session), first)
+        await self.until_gone(session, grace)
+        await self.until_gone(session, _SECONDS_AFTER_KILL, lambda left: signal_groups(left, signal.SIGKILL))
+
+    async def until_gone(
+        self, session: int | None, seconds: float, meanwhile: Callable[[list[Process]], None] = lambda _left: None
+    ) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := self.descendants(session)) and time.monotonic() < deadline:
+            meanwhile(left)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, code = reaped[0], os.waitstatus_to_exitcode(reaped[1])
+                if child := self._started.pop(pid, None):
+                    child.returncode = code  # or subprocess would wait for this pid again
+                if (waiter := self._exits.pop(pid, None)) and not waiter.done():
+                    waiter.set_result(as_a_shell_has_it(code))
+
+
+def signal_groups(processes: Iterable[Process], number: signal.Signals) -> None:
+    for group in {process.group for process in processes} - {os.getpgrp()}:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def as_a_shell_has_it(returncode: int) -> int:
+    """128+N for signal N, where Python says -N."""
+    return returncode if returncode >= 0 else 128 - returncode
+
+
+def describe_exit(returncode: int) -> str:
+    code = as_a_shell_has_it(returncode)
+    if code - 128 in set(signal.Signals):
+        return f"was killed by {signal.Signals(code - 128).name}"
+    return f"exited with code {code}"
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
+
+
+def command_line(process: Process) -> list[str]:
+    with suppress(OSError):
+        return Path("/proc", str(process.pid), "cmdline").read_text(errors="replace").rstrip("\0").split("\0")
+    return [process.name]
+
+
+def _living() -> list[Process]:
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):  # it ended while we looked
+            before, _, after = (folder / "stat").read_text(errors="replace").rpartition(")")
+            pid, _, name = before.partition(" (")
+            state, parent, group, session = after.split()[:4]
+            if state != "Z":
+                found.append(Process(int(pid), name, int(parent), int(group), int(session)))
+    return found

@@ -1,0 +1,179 @@
+"""The trainer's configuration, composed by Hydra from verl's own files and the script's arguments."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+
+from rltrain.verl.spelling import respelled
+
+_STOCK = "ppo_trainer"
+_ABSENT = object()
+
+
+class NotACountError(Exception):
+    """Its arguments are the key and the value."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """One override, and how Hydra took it."""
+
+    text: str
+    key: str
+    error: str = ""
+    adds: str = ""  # the first part of the key that was not there before
+
+
+class Config:
+    def __init__(self, arguments: Sequence[str], verl: Path) -> None:
+        flags, self._overrides = _split(arguments)
+        self._stock_folder = verl / "trainer/config"
+        self._flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in vars(flags).items() if value]
+        self._name = (flags.config_name or _STOCK).removesuffix(".yaml")
+        self._folders = [verl / "trainer" / (flags.config_path or "config")]
+        self._folders += [Path(flags.config_dir).absolute()] if flags.config_dir else []
+        self._parser = OverridesParser.create()
+        self._groups = [text for text in self._overrides if self._chooses_a_group(text)]
+        self._tree = self._compose()
+        self.given = [self._take(text) for text in self._overrides if text not in self._groups]
+
+    @property
+    def arguments(self) -> list[str]:
+        return [*self._flags, *self._overrides]
+
+    def __getitem__(self, key: str) -> Any:
+        """As plain data. What is absent, or mandatory and unset, is None."""
+        value = OmegaConf.select(self._tree, key)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+    def __contains__(self, key: str) -> bool:
+        parent, _, last = key.rpartition(".")
+        node = OmegaConf.select(self._tree, parent, throw_on_resolution_failure=False) if parent else self._tree
+        return bool(OmegaConf.is_dict(node) and last in list(node.keys()))
+
+    def count(self, key: str) -> int:
+        if type(value := self[key]) is not int or value < 1:
+            raise NotACountError(key, value)
+        return value
+
+    def keys(self) -> Iterator[str]:
+        return _leaves(OmegaConf.to_container(self._tree), "")
+
+    def written(self, key: str) -> Any:
+        """With its ${…} as they stand."""
+        return _written(self._tree, key)
+
+    def is_set(self, key: str) -> bool:
+        """By the user: in an argument, or in YAML of their own."""
+        if any(f"{key}.".startswith(f"{given.key}.") and key.rpartition(".")[2] in given.text for given in self.given):
+            return True
+        if self._primary == self._stock_folder / f"{_STOCK}.yaml" and not self._groups:
+            return False
+        is_own_file = self._primary.parent != self._stock_folder
+        is_in_it = is_own_file and _written(OmegaConf.load(self._primary), key) is not _ABSENT
+        return is_in_it or self.written(key) != _written(self._stock, key)
+
+    def put(self, key: str, value: object) -> str:
+        """Add an override, and return it."""
+        text = f"{key}={_literal(value)}"
+        self._apply(f"++{text}")
+        self._overrides.append(f"++{text}")
+        return text
+
+    @cached_property
+    def _primary(self) -> Path:
+        files = [folder / f"{self._name}.yaml" for folder in self._folders]
+        return next(filter(Path.is_file, files), files[0])
+
+    @cached_property
+    def _stock(self) -> Any:
+        with hydra.initialize_config_dir(str(self._stock_folder), version_base=None):
+            return hydra.compose(_STOCK)
+
+    def _chooses_a_group(self, text: str) -> bool:
+        key, folders = _key_of(text), (*self._folders, self._stock_folder)
+        names_a_folder = key.isidentifier() and "={" not in text and any((each / key).is_dir() for each in folders)
+        return names_a_folder or bool(re.search(r"[@/]|^hydra\.", key))
+
+    def _compose(self) -> Any:
+        home = next((folder for folder in self._folders if folder in self._primary.parents), self._folders[0])
+        others = [f"file://{folder}" for folder in self._folders if folder != home]
+        search = [f"hydra.searchpath={_literal(others)}"] if others else []
+        with hydra.initialize_config_dir(str(home), version_base=None):
+            return hydra.compose(self._name, [*search, *self._groups])
+
+    def _take(self, text: str) -> Given:
+        """One at a time, because Hydra stops at the first that it rejects. A rejected one still counts, as meant."""
+        key = _key_of(text)
+        parts = key.split(".")
+        adds = next((path for n in range(len(parts)) if (path := ".".join(parts[: n + 1])) not in self), "")
+        try:
+            self._apply(text)
+        except HydraException as error:
+            if (meant := key if not adds else respelled(key)) and meant in self:
+                with suppress(HydraException):
+                    self._apply(f"++{meant}={text.partition('=')[2]}")
+            return Given(text, key, str(error).strip().splitlines()[0], adds)
+        return Given(text, key, adds=adds)
+
+    def _apply(self, text: str) -> None:
+        # Private, but composing afresh for each mistake would take half a second each.
+        ConfigLoaderImpl._apply_overrides_to_config(self._parser.parse_overrides([text]), self._tree)
+
+
+def _split(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    for flags in (("--config-name", "-cn"), ("--config-path", "-cp"), ("--config-dir", "-cd")):
+        parser.add_argument(*flags)
+    known, overrides = parser.parse_known_args(arguments)
+    if unknown := [word for word in overrides if word.startswith("-")]:
+        raise ValueError(f"rlboot does not follow Hydra's {unknown[0].partition('=')[0]}")
+    return known, overrides
+
+
+def _key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~").strip()
+
+
+def _written(tree: Any, key: str) -> Any:
+    node = OmegaConf.to_container(tree)
+    for part in key.split("."):
+        node = node.get(part, _ABSENT) if isinstance(node, dict) else _ABSENT
+    return node
+
+
+def _leaves(node: Any, path: str) -> Iterator[str]:
+    if isinstance(node, dict) and node:
+        for name, child in node.items():
+            yield from _leaves(child, f"{path}.{name}".lstrip("."))
+    else:
+        yield path
+
+
+def _literal(value: object) -> str:
+    """As Hydra's command line spells it."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value)
+    if re.fullmatch(r"[a-z/][\w./-]*", value, re.ASCII) and value.lower() not in (
+        "null",
+        "true",
+        "false",
+        "inf",
+        "nan",
+    ):
+        return value
+    return str(QuotedString(re.sub(r"(\\*)\$\{", r"\1\1\\${", value), Quote.single).with_quotes())

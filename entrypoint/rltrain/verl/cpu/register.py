@@ -1,0 +1,16 @@
+"""Hook the CPU platform, engines and rollout into verl's registries."""
+
+import importlib
+
+from rltrain.verl.cpu.platform import is_training_worker
+
+# isort: split
+# The platform has to be registered first, because these modules ask for it as they load.
+from verl.workers.rollout.base import _ROLLOUT_REGISTRY
+from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+RolloutReplicaRegistry.register("cpu", lambda: importlib.import_module("rltrain.verl.cpu.rollout").CpuReplica)
+_ROLLOUT_REGISTRY["cpu", "async"] = "rltrain.verl.cpu.rollout.WeightSender"  # verl has no public way to add one
+
+if is_training_worker():  # no other process needs the engines, which take seconds to import
+    importlib.import_module("rltrain.verl.cpu.engines")

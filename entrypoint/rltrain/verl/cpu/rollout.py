@@ -1,0 +1,109 @@
+"""A stand-in for vLLM or SGLang: one Ray actor for each replica, fed by the trainer's own weights."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import ray
+import torch
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from transformers import AutoModelForCausalLM
+from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.rollout.base import BaseRollout
+from verl.workers.rollout.replica import RolloutReplica, TokenOutput
+
+from rltrain.verl.cpu.sampling import Response, Sampling, sample
+
+_LARGEST_BATCH = 32
+_SECONDS_TO_FILL_A_BATCH = 0.05
+
+
+class Server:
+    def __init__(self, config: Any, model_config: Any, seed: int) -> None:
+        torch.manual_seed(seed)
+        model_config = omega_conf_to_dataclass(model_config)
+        # The weights start out random, so a weight sync that does not work shows as no learning.
+        self._model = AutoModelForCausalLM.from_config(
+            model_config.hf_config, attn_implementation="sdpa", dtype=torch.float32
+        ).eval()
+        self._model.config.use_cache = True
+        self._max_tokens = config.response_length
+        self._stop_tokens = frozenset() if config.ignore_eos else _end_tokens(model_config)
+        self._step: int | None = None
+        self._waiting: dict[Sampling, list[tuple[list[int], asyncio.Future[Response]]]] = {}
+
+    async def load_weights(self, weights: Mapping[str, Any], step: int | None) -> None:
+        self._model.load_state_dict(weights)
+        self._step = step
+
+    async def generate(self, prompt_ids: list[int], sampling_params: Mapping[str, Any], **_unused: object) -> Any:
+        how = Sampling.from_verl(sampling_params, self._max_tokens, self._stop_tokens)
+        loop = asyncio.get_running_loop()
+        if how not in self._waiting:
+            loop.call_later(_SECONDS_TO_FILL_A_BATCH, self._answer, how)
+        future: asyncio.Future[Response] = loop.create_future()
+        self._waiting.setdefault(how, []).append((prompt_ids, future))
+        response = await future
+        return TokenOutput(
+            token_ids=response.tokens,
+            log_probs=response.log_probs if sampling_params.get("logprobs") else None,
+            stop_reason="completed",
+            extra_fields={"global_steps": self._step},
+        )
+
+    def _answer(self, how: Sampling) -> None:
+        requests = self._waiting.pop(how)
+        for start in range(0, len(requests), _LARGEST_BATCH):
+            prompts, futures = zip(*requests[start : start + _LARGEST_BATCH], strict=True)
+            try:
+                responses = sample(self._model, prompts, how)
+            except Exception as error:  # the callers would otherwise wait for ever
+                for future in futures:
+                    future.set_exception(error)
+            else:
+                for future, response in zip(futures, responses, strict=True):
+                    future.set_result(response)
+
+
+class CpuReplica(RolloutReplica):
+    """Leaves `servers` empty, so that verl's requests to sleep and wake have nobody to go to."""
+
+    async def launch_servers(self) -> None:
+        node = await self.workers[0].__ray_call__.remote(lambda _worker: ray.get_runtime_context().get_node_id())
+        self._server_address = _server_name(self.replica_rank)
+        server = ray.remote(Server).options(
+            name=self._server_address, num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+        )
+        self._server_handle = server.remote(self.config, self.model_config, (self.config.seed or 0) + self.replica_rank)
+
+
+class WeightSender(BaseRollout):
+    """The rollout's half inside a training worker."""
+
+    async def update_weights(
+        self, weights: Iterable[tuple[str, Any]], global_steps: int | None = None, **_unused: object
+    ) -> None:
+        # Each tensor is gathered from all ranks as it is read, so every rank must read them all.
+        gathered = {name: tensor.detach().clone() for name, tensor in weights}
+        mesh = self.device_mesh
+        if mesh["infer_tp"].get_local_rank() == mesh["infer_pp"].get_local_rank() == 0:
+            server = await asyncio.to_thread(ray.get_actor, _server_name(mesh["dp"].get_local_rank()))
+            await server.load_weights.remote(gathered, global_steps)
+
+    async def resume(self, tags: list[str]) -> None:
+        """There is no GPU memory to take back."""
+
+    async def release(self) -> None:
+        """There is no GPU memory to give up."""
+
+
+def _server_name(replica: int) -> str:
+    return f"rehearsal-rollout-{replica}"
+
+
+def _end_tokens(model_config: Any) -> frozenset[int]:
+    tokens: set[int] = set()
+    for source in (model_config.hf_config, model_config.generation_config, model_config.tokenizer):
+        named = getattr(source, "eos_token_id", None)
+        tokens.update([named] if isinstance(named, int) else named or [])
+    return frozenset(tokens)

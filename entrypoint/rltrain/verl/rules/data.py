@@ -1,0 +1,102 @@
+"""The data: its files, columns and rows, and a reward for each of its sources."""
+
+from collections.abc import Iterator
+
+from rlboot.specs.findings import Finding, problem
+from rlboot.util.wording import count, listing
+from rltrain.verl import datasets
+from rltrain.verl.datasets import Table
+from rltrain.verl.job import Job
+from rltrain.verl.rules import files
+from rltrain.verl.rules.parallel import CAUSE
+from rltrain.verl.spelling import ROLLOUT
+
+_REWARD = "reward.custom_reward_function"
+
+
+def _files(job: Job) -> Iterator[Finding]:
+    for split in () if job.config["data.custom_cls.path"] else ("train", "val"):
+        key = f"data.{split}_files"
+        for name in datasets.names(job, split):
+            if name.endswith(datasets.SUFFIXES) or not (job.place.nodes or (name and job.place.path(name).exists())):
+                yield from files.missing(job, key, name)
+            else:
+                yield problem(f"{key} has {name!r}.", f"Name files that end in {', '.join(datasets.SUFFIXES)}.")
+        try:
+            datasets.tables(job, split)
+        except ValueError as error:
+            yield problem(f"{key}: {error}.", "Write it again, or copy it again.")
+
+
+def _rows(job: Job) -> Iterator[Finding]:
+    rows, batch = datasets.training_rows(job), job.config.count("data.train_batch_size")
+    if rows is not None and rows < batch and job.trains:
+        yield problem(
+            f"data.train_files has {count(rows, 'row')} to train on, fewer than data.train_batch_size={batch}.",
+            f"Set data.train_batch_size to {rows} or less, or add rows.",
+            CAUSE,
+            is_certain=not job.place.is_rehearsal or job.config[f"{ROLLOUT}.name"] == "cpu",  # a sample will do there
+        )
+
+
+def _columns(job: Job) -> Iterator[Finding]:
+    """verl joins a split's files, and fills in what some of them lack."""
+    wanted = [job.config["data.prompt_key"], *["data_source", "reward_model"] * _is_scored_by_rule(job)]
+    for split, tables in _tables_in_use(job).items():
+        for table in tables:
+            if absent := [column for column in wanted if column not in table.columns]:
+                yield problem(
+                    f"{table.path}, in data.{split}_files, has no column {', '.join(absent)}."
+                    f" It has {listing(table.columns)}.",
+                    "Convert it with `rlbake build --dataset`. data.prompt_key names the prompts' column.",
+                    is_certain=absent[0] == wanted[0] or "agent_name" not in table.columns,
+                )
+
+
+def _rewards(job: Job) -> Iterator[Finding]:
+    config = job.config
+    if not _is_scored_by_rule(job) or config[f"{_REWARD}.path"] or config["custom_reward_function.path"]:
+        return
+    for table in (table for tables in _tables_in_use(job).values() for table in tables):
+        if unknown := {source: rows for source, rows in table.sources.items() if not job.verl.rewards(source)}:
+            yield problem(
+                f"verl has no reward for data_source {listing([repr(source[:80]) for source in unknown])}:"
+                f" {count(sum(unknown.values()), 'row')} of {table.path}.",
+                f"Set {_REWARD}.path, or use a source that verl knows, such as 'openai/gsm8k'.",
+                "reward-missing",
+                is_certain="agent_name" not in table.columns,  # an agent may score itself
+            )
+
+
+def _reward_function(job: Job) -> Iterator[Finding]:
+    named, function = job.config[f"{_REWARD}.path"], job.config[f"{_REWARD}.name"]
+    if not named or named.startswith("pkg://"):
+        return
+    yield from files.missing(job, f"{_REWARD}.path", named := named.removeprefix("file://"))
+    if (path := job.place.path(named)).is_file() and not any(
+        word.encode() in path.read_bytes() for word in (function, "import *")
+    ):
+        yield problem(
+            f"{named} has no {function}, which is {_REWARD}.name.", "Name a function in it.", "reward-missing"
+        )
+
+
+def _tables_in_use(job: Job) -> dict[str, list[Table]]:
+    config = job.config
+    used = {"train": job.trains, "val": config["trainer.val_before_train"] or config["trainer.test_freq"] > 0}
+    splits = [] if config["data.custom_cls.path"] else [split for split in used if used[split]]
+    return {split: [table for table in datasets.tables(job, split) if table] for split in splits}
+
+
+def _is_scored_by_rule(job: Job) -> bool:
+    """By verl's own reward managers, which read those columns."""
+    config = job.config
+    others = ("reward.reward_model.enable", "distillation.enabled", f"{ROLLOUT}.agent.agent_loop_config_path")
+    is_verls_own = config["reward.reward_manager.source"] == "register" and config["reward.reward_manager.name"] in (
+        "naive",
+        "dapo",
+    )
+    return is_verls_own and not any(config[key] for key in (*others, f"{ROLLOUT}.agent.agent_loop_manager_class"))
+
+
+RULES = (_files, _rows, _columns, _rewards, _reward_function)

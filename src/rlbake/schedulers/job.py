@@ -1,0 +1,67 @@
+"""A job as every platform is given it."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from rlbake.errors import BadInputError
+from rlbake.schedulers.image import Launchable
+
+RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
+SECONDS_TO_STOP = 120  # rlboot gives the job 90 of them
+
+_LONGEST_NAME = 52  # Kubernetes adds to it, and a host's name holds 63
+_SOUNDS_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    image: Launchable
+    command: Sequence[str]
+    nodes: int = 1
+    gpus: int = 0  # on each node
+    seconds: int = 86400
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)  # never in a plan that is printed
+
+    def __post_init__(self) -> None:
+        for name in (*self.env, *self.secrets):
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise BadInputError(f"-e {name!r} is not a variable's name.", "Use letters, digits and underscores.")
+        texts = {f"Argument {n} of the command": word for n, word in enumerate(self.command, 1)}
+        for label, text in (texts | {**self.env, **self.secrets}).items():
+            if re.search("[\0\ud800-\udfff]", text):
+                raise BadInputError(f"{label} holds a NUL, or bytes that are not UTF-8.", "Take them out.")
+
+    def secrets_with_a_token(self) -> dict[str, str]:
+        return {"RLBOOT_TOKEN": secrets.token_hex(32), **self.secrets}
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(_SOUNDS_SECRET.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
+
+
+def fresh_name() -> str:
+    return f"rlbake-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def checked_name(given: str) -> str:
+    """One that every platform takes."""
+    name = given.strip().lower()
+    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
+        fix = f"Use up to {_LONGEST_NAME} letters, digits and hyphens, with a letter first."
+        raise BadInputError(f"--name {given[:80]!r} cannot be a job's name.", fix)
+    return name
+
+
+def seconds_in(given: str) -> int:
+    text = given.lower().replace(" ", "")
+    parts = re.findall(r"([0-9]{1,7}(?:\.[0-9]+)?)([dhms])", text)
+    seconds = round(sum(float(number) * _UNITS[unit] for number, unit in parts))
+    if "".join(map("".join, parts)) != text or seconds < 1:
+        raise BadInputError(f"{given[:80]!r} is not a length of time.", "Write one such as 90m, 12h or 2d12h.")
+    return seconds

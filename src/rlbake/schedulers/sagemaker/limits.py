@@ -1,0 +1,51 @@
+"""Hold a request against the API's own description. botocore itself checks only types and minimums."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from rlbake.errors import BadInputError
+from rlboot.util.wording import count
+
+
+def enforce(request: Mapping[str, Any]) -> None:
+    if problems := list(_problems(request, _description(), "")):
+        cause = f"The request breaks {count(len(problems), 'rule')} of SageMaker's API. Nothing was sent."
+        raise BadInputError(cause, "Correct the flags behind those fields.", details="\n".join(problems))
+
+
+@cache
+def _description() -> Any:
+    import botocore.session
+
+    return botocore.session.Session().get_service_model("sagemaker").operation_model("CreateTrainingJob").input_shape
+
+
+def _problems(value: Any, shape: Any, where: str) -> Iterator[str]:
+    """A value is never quoted unless it is one of a fixed few, since it may be a secret."""
+    rules = shape.metadata
+    if not isinstance(value, bool):
+        size, unit = (value, "") if isinstance(value, int) else (len(value), " long")
+        if not rules.get("min", size) <= size <= rules.get("max", size):
+            yield f"{where} is {size}{unit}, and has to be from {rules.get('min', 0)} to {rules.get('max', 'any')}"
+            return
+    if shape.type_name == "structure":
+        for name, item in value.items():
+            yield from _problems(item, shape.members[name], f"{where}.{name}".lstrip("."))
+    elif shape.type_name == "list":
+        for index, item in enumerate(value):
+            yield from _problems(item, shape.member, f"{where}[{index}]")
+    elif shape.type_name == "map":
+        for key, item in value.items():
+            yield from _problems(key, shape.key, f"The key of {where}.{key[:40]}")
+            yield from _problems(item, shape.value, f"{where}.{key[:40]}")
+    elif "enum" in rules and value not in rules["enum"]:
+        nearest = " or ".join(difflib.get_close_matches(value, rules["enum"], 2, cutoff=0))
+        yield f"{where} is {value[:40]!r}. Did you mean {nearest}? If it is new, upgrade boto3."
+    elif "pattern" in rules:
+        with suppress(re.error):  # a few are in a dialect that only Java reads
+            if not re.fullmatch(rules["pattern"], value):
+                yield f"{where} does not match {rules['pattern']}"

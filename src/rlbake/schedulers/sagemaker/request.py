@@ -1,0 +1,122 @@
+"""The CreateTrainingJob request. Nothing here reaches AWS."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlbake.errors import BadInputError
+from rlbake.schedulers.job import RLBOOT, Job
+from rlboot import trainers
+from rlboot.platforms.sagemaker import hyperparameters
+from rlboot.specs.folders import CHECKPOINTS
+from rlboot.specs.image import Image
+
+_MOST_ARGUMENTS, _LONGEST_ARGUMENT = 100, 256
+_MOST_PIECES = 100
+_HAS_GPUS = re.compile(r"ml\.[gp]\d")
+_HAS_EFA = re.compile(r"ml\.(p[4-9].*|g[5-9]e?\.(8|12|16|24|48)xlarge)")
+_FILE_SYSTEMS = {"efs": "EFS", "fsx": "FSxLustre"}
+
+
+@dataclass(frozen=True)
+class Options:
+    instance: str
+    role: str
+    output: str
+    channels: Mapping[str, str] = field(default_factory=dict)
+    input_mode: str = "File"
+    checkpoints: str | None = None
+    disk_gb: int = 200
+    spot: bool = False
+    subnets: Sequence[str] = ()
+    security_groups: Sequence[str] = ()
+
+
+def create_training_job(job: Job, options: Options) -> dict[str, Any]:
+    _refuse_what_cannot_work(job, options)
+    metrics = trainers.of(Image(trainer=job.image.trainer)).metrics
+    arguments, packed = _command(job.command)
+    algorithm = {
+        "TrainingImage": job.image.reference,
+        "TrainingInputMode": options.input_mode,
+        "ContainerEntrypoint": [RLBOOT] if arguments else None,
+        "ContainerArguments": arguments,
+        "MetricDefinitions": [{"Name": name, "Regex": pattern} for name, pattern in metrics.items()],
+    }
+    # A spot job may wait for capacity as long again as it may run.
+    limits = {"MaxRuntimeInSeconds": job.seconds, "MaxWaitTimeInSeconds": 2 * job.seconds * options.spot}
+    network = {"Subnets": list(options.subnets), "SecurityGroupIds": list(options.security_groups)}
+    request = {
+        "TrainingJobName": job.name,
+        "AlgorithmSpecification": _filled(algorithm),
+        "RoleArn": options.role,
+        "ResourceConfig": {
+            "InstanceType": options.instance,
+            "InstanceCount": job.nodes,
+            "VolumeSizeInGB": options.disk_gb,
+        },
+        "InputDataConfig": [_channel(name, source) for name, source in options.channels.items()],
+        "OutputDataConfig": {"S3OutputPath": options.output},
+        # Always, since without it checkpoints go when the instances do.
+        "CheckpointConfig": {"S3Uri": checkpoints_of(job, options), "LocalPath": str(CHECKPOINTS)},
+        "StoppingCondition": _filled(limits),
+        "EnableManagedSpotTraining": options.spot,
+        "VpcConfig": _filled(network),
+        "HyperParameters": packed,
+        "Environment": {**job.env, **job.secrets},
+    }
+    return _filled(request)
+
+
+def checkpoints_of(job: Job, options: Options) -> str:
+    return options.checkpoints or f"{options.output.rstrip('/')}/{job.name}/checkpoints"
+
+
+def warnings(job: Job, options: Options) -> Iterator[str]:
+    if job.nodes > 1 and job.image.vendor and _HAS_EFA.fullmatch(options.instance) and not job.image.has_efa:
+        state = "the image has no EFA" if job.image.has_efa is False else "the image is not known to have EFA"
+        yield f"{options.instance} has EFA, but {state}. Without it NCCL uses TCP between nodes: build with --efa."
+    if job.image.vendor and not _HAS_GPUS.match(options.instance) and "RLBOOT_REHEARSE" not in job.env:
+        yield f"{options.instance} has no GPU, so a trainer will be refused there. --rehearse runs it on CPUs."
+    if job.secrets:
+        yield f"whoever may describe this job can read {', '.join(job.secrets)}: SageMaker keeps no secrets."
+
+
+def _command(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """As the container's arguments where the API takes them as they are, and otherwise packed for rlboot."""
+    plain = re.compile(rf"[!-~]([ -~]{{0,{_LONGEST_ARGUMENT - 2}}}[!-~])?")
+    if len(words) <= _MOST_ARGUMENTS and all(map(plain.fullmatch, words)):
+        return list(words), {}
+    if len(packed := hyperparameters.packed(words)) > _MOST_PIECES:
+        cause = f"The command is over SageMaker's limit of {_MOST_PIECES * hyperparameters.LONGEST_VALUE} characters."
+        raise BadInputError(cause, "Put it in a script, and bake that in with --src.")
+    return [], packed
+
+
+def _channel(name: str, source: str) -> dict[str, Any]:
+    kind, _, place = source.partition("://")
+    if kind == "s3":
+        s3 = {"S3DataType": "S3Prefix", "S3Uri": source, "S3DataDistributionType": "FullyReplicated"}
+        return {"ChannelName": name, "DataSource": {"S3DataSource": s3}}
+    if kind not in _FILE_SYSTEMS:
+        raise BadInputError(f"The channel {name} is {source[:80]!r}.", "Give s3://…, efs://ID/PATH or fsx://ID/PATH.")
+    system, _, path = place.partition("/")
+    about = {"FileSystemId": system, "FileSystemType": _FILE_SYSTEMS[kind], "DirectoryPath": f"/{path}"}
+    mount = {"FileSystemDataSource": {**about, "FileSystemAccessMode": "rw"}}
+    return {"ChannelName": name, "DataSource": mount, "InputMode": "File"}
+
+
+def _refuse_what_cannot_work(job: Job, options: Options) -> None:
+    if job.image.vendor == "amd":
+        raise BadInputError("The image is for AMD GPUs, and SageMaker has none.", "Use the cuda target.")
+    needs_vpc = any(source.startswith(tuple(_FILE_SYSTEMS)) for source in options.channels.values())
+    if bool(options.subnets) != bool(options.security_groups) or (needs_vpc and not options.subnets):
+        raise BadInputError(
+            "A VPC takes both --subnet and --security-group, and a file system's channel needs a VPC.",
+            "Give both. The group must let all traffic in from itself, and out to itself.",
+        )
+
+
+def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
