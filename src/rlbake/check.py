@@ -16,8 +16,8 @@ from rlbake.container_flags import Volume
 from rlbake.errors import BadInputError, RefusedError
 from rlbake.instances import Hardware
 from rlboot.specs import check
+from rlboot.specs.events import Checked
 from rlboot.specs.findings import PROBLEM
-from rlboot.specs.launch import Launch
 from rlboot.util.records import decode
 
 _LATER = "rlboot will check the job when it starts."
@@ -33,7 +33,7 @@ class Request:
     volumes: Sequence[Volume] = ()
 
 
-def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = False) -> Launch:
+def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = False) -> Checked:
     """Mounts are read-only, because a script may well begin by clearing out its old results."""
     sizes = [
         f"--nodes={request.nodes}",
@@ -57,7 +57,7 @@ def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = F
     finally:
         container.remove(force=True, v=True)
     try:
-        return decode(Launch, json.loads(answer))
+        return decode(Checked, json.loads(answer))
     except ValueError:
         said = remarks.decode(errors="replace").strip().removeprefix("rlboot: ")[-600:]
         if exit_code == BadInputError.exit_code:

@@ -10,7 +10,7 @@ from rlboot.smoke.base import Check, FailedError, is_on_the_head
 from rlboot.specs.image import Image
 from rlboot.specs.smoke import RESULTS, Result, Results
 from rlboot.util.console import say
-from rlboot.util.files import save
+from rlboot.util.files import save_or_warn
 
 TIERS: dict[str, Callable[[Image], Iterable[Check]]] = {"static": static.checks, "cpu": cpu.checks, "gpu": gpu.checks}
 
@@ -33,5 +33,5 @@ def run(tier: str, checks: Iterable[Check]) -> Results:
         done.append(Result(check.name, passed, detail, round(time.monotonic() - started, 1)))
     results = Results(tier, tuple(done))
     if (folder := os.environ.get("RLBOOT_OUTPUT")) and is_on_the_head():
-        save(Path(folder, RESULTS), results.as_json() + "\n")
+        save_or_warn(Path(folder, RESULTS), results.as_json() + "\n")
     return results

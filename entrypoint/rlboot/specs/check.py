@@ -3,23 +3,23 @@
 import json
 from dataclasses import asdict
 
+from rlboot.specs.events import Checked
 from rlboot.specs.findings import NOT_CHECKED, PROBLEM, Finding, refusal
-from rlboot.specs.launch import Launch
 from rlboot.specs.verdict import Outcome
 from rlboot.util.wording import count
 
 COMMAND = "command"  # marks the finding that the job's program is missing
 
 
-def unchecked(reason: str, fix: str) -> Launch:
-    return Launch((Finding(NOT_CHECKED, reason, fix),), is_checked=False)
+def unchecked(reason: str, fix: str) -> Checked:
+    return Checked((Finding(NOT_CHECKED, reason, fix),), is_checked=False)
 
 
-def exit_code(result: Launch) -> int:
+def exit_code(result: Checked) -> int:
     return Outcome.REFUSED.exit_code if refusal(result.findings) else 0
 
 
-def describe(result: Launch, *, as_json: bool) -> str:
+def describe(result: Checked, *, as_json: bool) -> str:
     if as_json:
         about = {"passed": not exit_code(result), "is_checked": result.is_checked}
         return json.dumps({**about, "findings": [asdict(finding) for finding in result.findings]})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlboot.specs.facts import Facts
 from rlboot.specs.verdict import Verdict
-from rlboot.util.files import save
+from rlboot.util.files import save_or_warn
 
 SCHEMA = 1
 
@@ -36,8 +36,8 @@ class Report:
         fields = asdict(self)
         return json.dumps({"schema": SCHEMA, **fields.pop("verdict"), **fields}, indent=2)
 
-    def write(self, folder: Path) -> None:
-        save(folder / "report.json", self.as_json() + "\n", "Set RLBOOT_OUTPUT to a writable folder.")
+    def write(self, folder: Path) -> bool:
+        return save_or_warn(folder / "report.json", self.as_json() + "\n")
 
 
 class Phases:

@@ -12,7 +12,7 @@ from rlboot.supervisor import stacks
 from rlboot.supervisor.observer import Observer
 from rlboot.system.job import Job
 from rlboot.util.console import say
-from rlboot.util.files import save
+from rlboot.util.files import save_or_warn
 
 _FIRST_WARNING_SECONDS = 600
 _FOLDER = "stacks"
@@ -46,7 +46,7 @@ async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersSta
     own, others, demands = await asyncio.gather(stacks.dump(node), workers_stacks(), _pending_demands(node))
     dumps = [(node.facts, own), *others]
     for member, text in dumps:
-        save(folder / f"node-{member.rank}.txt", text)
+        save_or_warn(folder / f"node-{member.rank}.txt", text)
     return await _diagnose(node, observer, silent, dumps, demands)
 
 
@@ -77,5 +77,5 @@ async def _pending_demands(node: Node) -> list[str]:
         return []
     answer = (await probes.run(node.processes, node.env, stacks.SECONDS_ALLOWED, "demands")).answer
     listed = (answer or ["None."]) if isinstance(answer, list) else ["Ray did not answer."]
-    save(node.output / _FOLDER / "ray-demands.txt", "\n".join(listed) + "\n")
+    save_or_warn(node.output / _FOLDER / "ray-demands.txt", "\n".join(listed) + "\n")
     return answer if isinstance(answer, list) else []

@@ -2,6 +2,8 @@
 
 import os
 import select
+import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -37,6 +39,7 @@ class Sink:
                 backlog, since = self.backlog, time.monotonic()
 
     def _write_for_ever(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the main thread's to handle
         while True:
             rest = memoryview(self._queue.get())
             while rest:
@@ -66,8 +69,16 @@ def stderr() -> Sink:
 
 
 def say(message: str) -> None:
-    lines = "".join(f"rlboot: {line}\n" for line in message.splitlines())
-    stderr().write((("\n" if stderr().mid_line else "") + lines).encode(errors="backslashreplace"))
+    stderr().write((("\n" if stderr().mid_line else "") + _labelled(message)).encode(errors="backslashreplace"))
+
+
+def say_now(message: str) -> None:
+    """From inside a trainer's process, which would exit without waiting for a sink's thread."""
+    print(_labelled(message), end="", file=sys.stderr, flush=True)
+
+
+def _labelled(message: str) -> str:
+    return "".join(f"rlboot: {line}\n" for line in message.splitlines())
 
 
 def flush(patience: float) -> None:

@@ -1,1 +1,1 @@
-"""What rlbake adds to TRL: a check of its flags as torchrun starts, and the program behind trl-grpo.sh."""
+"""What rlbake adds to TRL: a check of its flags before torchrun starts, and the program behind trl-grpo.sh."""

@@ -1,4 +1,4 @@
-"""Mark each checkpoint when it is whole, and find the last that all ranks can load."""
+"""Mark each checkpoint when it is complete, and find the last that all ranks can load."""
 
 import json
 import os
@@ -10,9 +10,10 @@ from typing import Any
 import transformers
 from accelerate.utils import gather_object
 
+from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import clash, problem
-from rlboot.specs.launch import say
 from rlboot.specs.settings import Settings
+from rlboot.util.console import say_now
 from rlboot.util.files import save
 
 _MANIFEST = ".rlboot.json"
@@ -24,7 +25,7 @@ class CannotResumeError(Exception):
         self.finding = problem(message, "To start afresh, give CHECKPOINTS another folder.", cause)
 
 
-class Sealer(transformers.TrainerCallback):
+class MarkComplete(transformers.TrainerCallback):
     def on_save(self, args: Any, state: Any, _control: Any = None, **_unused: object) -> None:
         """Every rank calls this when it has written its own files, which may lie on its own node's disk."""
         step = Path(args.output_dir, f"checkpoint-{state.global_step}")
@@ -35,6 +36,7 @@ class Sealer(transformers.TrainerCallback):
                 step / _MANIFEST,
                 json.dumps({"ranks": args.world_size, "is_rehearsal": _is_rehearsal(), "sizes": sizes}),
             )
+            emit(Saved(state.global_step, str(step)))
         if args.local_process_index == 0 and args.save_total_limit and not state.is_world_process_zero:
             # transformers prunes only rank 0's disk
             for old in _steps(step.parent)[args.save_total_limit :]:
@@ -42,24 +44,28 @@ class Sealer(transformers.TrainerCallback):
                     shutil.rmtree(old, ignore_errors=True)
 
 
-def last_whole(args: Any) -> str | None:
+def last_complete(args: Any) -> str | None:
     """Every rank calls this, and gets the same answer."""
     folder = Path(args.output_dir)
     views = gather_object([{step.name: _manifest(step) for step in _steps(folder)}])
     names = sorted({name for view in views for name in view}, key=lambda name: -int(name.partition("-")[2]))
-    whole = next((name for name in names if all(view.get(name) for view in views)), None)
-    if whole is None and (len(names) > 1 or any(any(view.values()) for view in views)):
-        message = f"{folder} has checkpoints, but none is whole on every node. Restore them to all."
+    complete = next((name for name in names if all(view.get(name) for view in views)), None)
+    if complete is None and (len(names) > 1 or any(any(view.values()) for view in views)):
+        message = f"{folder} has checkpoints, but none is complete on every node. Restore them to all."
         raise CannotResumeError(message, "checkpoint-incomplete")
-    if whole and views[0][whole].get("is_rehearsal", _is_rehearsal()) != _is_rehearsal():
+    if complete and views[0][complete].get("is_rehearsal", _is_rehearsal()) != _is_rehearsal():
         raise CannotResumeError(clash(folder, is_rehearsal=_is_rehearsal()))
-    if whole and (ranks := views[0][whole]["ranks"]) != args.world_size:
-        message = f"{folder / whole} was saved by {ranks} ranks, and this job has {args.world_size}."
+    if complete and (ranks := views[0][complete]["ranks"]) != args.world_size:
+        message = f"{folder / complete} was saved by {ranks} ranks, and this job has {args.world_size}."
         raise CannotResumeError(message, "checkpoint-world-size")
     if args.process_index == 0:
-        for name in names[: names.index(whole)] if whole else names:
-            say(f"warning: {name} is not whole on every node, so training starts from {whole or 'scratch'}.")
-    return str(folder / whole) if whole else None
+        for name in names[: names.index(complete)] if complete else names:
+            say_now(
+                f"warning: {name} is incomplete on at least one node, so training starts from {complete or 'scratch'}."
+            )
+    if complete and args.local_process_index == 0:
+        emit(Saved(int(complete.partition("-")[2]), str(folder / complete)))
+    return str(folder / complete) if complete else None
 
 
 def _steps(folder: Path) -> list[Path]:
@@ -74,7 +80,7 @@ def _sizes(step: Path) -> dict[str, int]:
 
 
 def _manifest(step: Path) -> dict[str, Any] | None:
-    """Who saved the step, if it is whole on this node."""
+    """Who saved the step, if it is complete on this node."""
     with suppress(OSError, ValueError):
         manifest: dict[str, Any] = json.loads((step / _MANIFEST).read_text())
         return manifest if manifest.pop("sizes").items() <= _sizes(step).items() else None

@@ -1,9 +1,9 @@
 """One rank of trl-grpo.sh. It takes the flags of TRL's own script, and also resumes, and exports the model."""
 
 import importlib
+import math
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,19 @@ import trl
 import trl.rewards
 from trl.scripts.grpo import make_parser
 
-from rlboot.specs import launch
+from rlboot.specs.events import Checked, emit
+from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome
+from rlboot.util.console import say_now
 from rltrain.trl import checkpoints
 
 
-class _NumberTheSteps(transformers.TrainerCallback):
+class _ReportSteps(transformers.TrainerCallback):
     def on_log(self, _args: Any, state: Any, _control: Any, logs: Any = None, **_unused: object) -> None:
         logs["step"] = state.global_step
+        if "reward" in logs and state.is_world_process_zero:
+            emit(Step(state.global_step, float(logs["reward"]) if math.isfinite(logs["reward"]) else None))
 
 
 def _reward(name: str) -> Any:
@@ -51,9 +55,6 @@ def _export(trainer: Any, folder: Path) -> None:
     if trainer.is_world_process_zero():
         for file in folder.glob("*.safetensors"):
             file.chmod(0o644)  # safetensors writes for the owner alone
-        if record := os.environ.get(launch.VARIABLE):
-            so_far = launch.Launch.read(Path(record)) or launch.Launch()
-            replace(so_far, model=str(folder), model_step=trainer.state.global_step).write(Path(record))
 
 
 def _train() -> None:
@@ -62,7 +63,7 @@ def _train() -> None:
         torch.serialization.register_package(
             11, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
         )
-    resumed = training.resume_from_checkpoint or checkpoints.last_whole(training)
+    resumed = training.resume_from_checkpoint or checkpoints.last_complete(training)
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     training.model_init_kwargs = {
         **loading,
@@ -77,7 +78,7 @@ def _train() -> None:
         eval_dataset=_rows(script, script.dataset_test_split) if training.eval_strategy != "no" else None,
         quantization_config=trl.get_quantization_config(model),
         peft_config=trl.get_peft_config(model),
-        callbacks=[_NumberTheSteps(), checkpoints.Sealer()],
+        callbacks=[_ReportSteps(), checkpoints.MarkComplete()],
     )
     trainer.train(resume_from_checkpoint=resumed)
     _export(trainer, Settings.read(os.environ).model_dir)
@@ -88,9 +89,8 @@ def main() -> None:
     try:
         _train()
     except checkpoints.CannotResumeError as error:
-        if record := os.environ.get(launch.VARIABLE):
-            launch.Launch((error.finding,)).write(Path(record))
-        launch.say(str(error.finding))
+        emit(Checked((error.finding,)))
+        say_now(str(error.finding))
         sys.exit(Outcome.REFUSED.exit_code)
 
 

@@ -10,27 +10,27 @@ from pathlib import Path
 from rlboot.specs.findings import NOT_CHECKED, Finding, nearest, problem, warning
 from rltrain.trl.flags import Flags
 
-_READ = "1.20."  # the versions whose source the rules come from
+_SUPPORTED_VERSION = "1.20."  # the versions whose source the rules come from
 _CAUSE = "batch-arithmetic"
 
 
 @dataclass(frozen=True)
-class Job:
+class TrlRun:
     flags: Flags
     ranks: int  # the trainer's, without the server's GPUs
     env: Mapping[str, str]
     ranks_here: int = 0
 
 
-def apply(job: Job) -> list[Finding]:
+def apply(job: TrlRun) -> list[Finding]:
     found = [replace(finding, check=name) for name, rule in RULES.items() for finding in rule(job)]
-    if (version := metadata.version("trl")).startswith(_READ):
+    if (version := metadata.version("trl")).startswith(_SUPPORTED_VERSION):
         return found
-    doubt = warning(f"The rules are those of TRL {_READ}x. This is {version}, so they only warn.")
+    doubt = warning(f"The rules are those of TRL {_SUPPORTED_VERSION}x. This is {version}, so they only warn.")
     return [doubt, *map(Finding.waived, found)]
 
 
-def _batches(job: Job) -> Iterator[Finding]:
+def _batches(job: TrlRun) -> Iterator[Finding]:
     flags, ranks = job.flags, job.ranks
     each, group = flags.count("per_device_train_batch_size", 8), flags.count("num_generations", 8)
     across, whole = f"--per_device_train_batch_size {each} x {ranks} ranks", flags.count("generation_batch_size")
@@ -46,7 +46,7 @@ def _batches(job: Job) -> Iterator[Finding]:
             whole + each * ranks * group,
         )
         yield problem(
-            f"--generation_batch_size {whole} is no multiple of both {across} and --num_generations {group}.",
+            f"--generation_batch_size {whole} is not a multiple of both {across} and --num_generations {group}.",
             fix,
             _CAUSE,
         )
@@ -54,18 +54,18 @@ def _batches(job: Job) -> Iterator[Finding]:
         key = "steps_per_generation" if flags.count("steps_per_generation") else "gradient_accumulation_steps"
         if (completions := each * ranks * (steps := flags.count(key, 1))) % group:
             message = (
-                f"{across} x --{key} {steps} is {completions} completions, no multiple of --num_generations {group}."
+                f"{across} x --{key} {steps} is {completions} completions, not a multiple of --num_generations {group}."
             )
             yield problem(
                 message, nearest(f"--{key}", steps, lambda n: each * ranks * n % group == 0, steps + group), _CAUSE
             )
     key, group = "per_device_eval_batch_size", flags.count("num_generations_eval") or group
     if flags.text("eval_strategy", "no") != "no" and group and (each := flags.count(key, 8)) * ranks % group:
-        message = f"--{key} {each} x {ranks} ranks is no multiple of the {group} generations for each prompt."
+        message = f"--{key} {each} x {ranks} ranks is not a multiple of the {group} generations for each prompt."
         yield problem(message, nearest(f"--{key}", each, lambda n: n * ranks % group == 0, each + group), _CAUSE)
 
 
-def _sampling(job: Job) -> Iterator[Finding]:
+def _sampling(job: TrlRun) -> Iterator[Finding]:
     flags, way_out = job.flags, "--vllm_importance_sampling_correction false"
     if not (flags.switch("use_vllm") and flags.switch("vllm_importance_sampling_correction", default=True)):
         return
@@ -78,7 +78,7 @@ def _sampling(job: Job) -> Iterator[Finding]:
         )
 
 
-def _server(job: Job) -> Iterator[Finding]:
+def _server(job: TrlRun) -> Iterator[Finding]:
     flags, url, key = job.flags, job.env.get("RLBOOT_VLLM_URL"), "vllm_tensor_parallel_size"
     mode = flags.text("vllm_mode", "colocate") if flags.switch("use_vllm") else None
     model, served = flags.text("model_name_or_path").rstrip("/"), job.env.get("RLBOOT_VLLM_MODEL", "").rstrip("/")
@@ -99,17 +99,26 @@ def _server(job: Job) -> Iterator[Finding]:
             is_certain=is_certain,
         )
     elif url and model != served:
-        yield warning(f"The trainer loads {model}, and the server {served}.", "Set MODEL on the job to the trainer's.")
+        chosen = job.env.get("MODEL", "").rstrip("/")  # otherwise rlboot could only guess which model to serve
+        yield problem(
+            f"The trainer loads {model}, but the server was started with {served}.",
+            "Set MODEL on the job to the trainer's model.",
+            is_certain=not (chosen and served.endswith(chosen)) and not served.endswith(f"/{model}"),
+        )
     elif mode == "colocate" and job.ranks % (size := flags.count(key, 1)):
         fix = nearest(f"--{key}", size, lambda n: job.ranks % n == 0, job.ranks)
         yield problem(f"--{key} {size} does not divide the {job.ranks} ranks.", fix, _CAUSE)
 
 
-def _model(job: Job) -> Iterator[Finding]:
+def _model(job: TrlRun) -> Iterator[Finding]:
     flags, model = job.flags, job.flags.text("model_name_or_path")
     if model.startswith(("/", ".")) and not Path(model).exists():
         absent = problem(f"--model_name_or_path {model} is not on this node.", "Put it on every node.", "missing-file")
-        yield Finding(NOT_CHECKED, f"{model} is not at hand.") if "RLBOOT_CHECK" in job.env else absent
+        yield (
+            Finding(NOT_CHECKED, f"{model} is not in the image.", "If the platform mounts it, pass -v to check it.")
+            if "RLBOOT_CHECK" in job.env
+            else absent
+        )
     for key in ("sync_ref_model", "use_peft") if _zero_stage(flags) == 3 else ():
         if flags.switch(key):
             yield warning(

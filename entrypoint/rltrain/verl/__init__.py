@@ -1,4 +1,1 @@
-"""Stands between a job's script and verl's trainer: it checks the settings, resumes, trains and exports.
-
-verl is not changed, and neither it nor torch is imported here. `__main__` is the whole story.
-"""
+"""Check verl's settings, resume, and export its model. verl is not changed, and only `cpu` imports it or torch."""

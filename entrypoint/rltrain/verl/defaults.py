@@ -29,7 +29,7 @@ def hydras_folder(job: Job) -> Iterator[Finding]:
         and not disk.room(Path.cwd())
         and not any("hydra.run.dir" in each for each in job.config.arguments)
     ):
-        yield from _fill(job, "hydra.run.dir", str(job.place.record.parent), "since the working folder is read-only")
+        yield from _fill(job, "hydra.run.dir", str(job.place.scratch), "since the working folder is read-only")
 
 
 def saving(job: Job) -> Iterator[Finding]:
@@ -69,15 +69,15 @@ def _folder(job: Job) -> str | None:
         return None
     is_anothers = (theirs := owner.find(nodes, top)) and not theirs.is_same_experiment(ours)
     has_its_own = any(nodes.each(disk.steps, top / ours.experiment).values())
-    is_first = _is_first_experiment(place.record, ours.experiment)
+    is_first = _is_first_experiment(place.scratch, ours.experiment)
     return (
         place.checkpoints if is_first and not (is_anothers or has_its_own) else f"{place.checkpoints}/{ours.experiment}"
     )
 
 
-def _is_first_experiment(record: Path, experiment: str) -> bool:
+def _is_first_experiment(scratch: Path, experiment: str) -> bool:
     """The first goes to the top of the folder, so that it resumes even if its name holds the date."""
-    claim = record.with_name("first-experiment")
+    claim = scratch / "first-experiment"
     with suppress(FileExistsError):
         claim.symlink_to(experiment)
     return os.readlink(claim) == experiment  # noqa: PTH115 (Path would tidy the text)

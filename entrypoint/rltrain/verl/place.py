@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.specs import folders
+from rlboot.specs import events, folders
 from rlboot.specs.settings import Settings
 from rltrain.verl.nodes import Nodes
 
@@ -13,19 +13,26 @@ from rltrain.verl.nodes import Nodes
 class Place:
     gpus: tuple[int, ...]  # on each node that has any
     env: Mapping[str, str]
-    settings: Settings
-    record: Path
     gpu_memory: int = 0  # bytes on each GPU, if that is known
     nodes: Nodes | None = None
 
     @classmethod
-    def imagined(cls, env: Mapping[str, str], settings: Settings, record: Path) -> "Place":
+    def imagined(cls, env: Mapping[str, str]) -> "Place":
         gpus = (int(env["RLBOOT_GPUS_PER_NODE"]),) * int(env["RLBOOT_GPU_NODES"])
-        return cls(gpus, env, settings, record, int(env["RLBOOT_GPU_MEMORY"]))
+        return cls(gpus, env, int(env["RLBOOT_GPU_MEMORY"]))
 
     @classmethod
-    def real(cls, nodes: Nodes, env: Mapping[str, str], settings: Settings, record: Path) -> "Place":
-        return cls(tuple(node.gpus for node in nodes.with_gpus), env, settings, record, nodes=nodes)
+    def real(cls, nodes: Nodes, env: Mapping[str, str]) -> "Place":
+        return cls(tuple(node.gpus for node in nodes.with_gpus), env, nodes=nodes)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.read(self.env)
+
+    @property
+    def scratch(self) -> Path:
+        """A folder on this node that lasts as long as the attempt."""
+        return Path(self.env[events.VARIABLE]).parent
 
     @property
     def skip(self) -> frozenset[str]:

@@ -4,23 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal, warning
+from rltrain.plan import Plan
 from rltrain.verl import defaults, rehearsal, rules, wandb_login
 from rltrain.verl.checkpoints import export, keeper, owner, resume
-from rltrain.verl.checkpoints.export import Export
 from rltrain.verl.config import Config
 from rltrain.verl.job import Job
 from rltrain.verl.place import Place
 from rltrain.verl.source import READ, Verl
-
-_PRINTING_FLAGS = ("--cfg", "-c", "--help", "-h", "--hydra-help", "--info", "-i", "--version", "--shell-completion")
-
-
-@dataclass(frozen=True)
-class Plan:
-    arguments: Sequence[str]
-    findings: tuple[Finding, ...] = ()
-    export: Export | None = None
-    is_checked: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,10 +38,6 @@ _STAGES = (
     Stage("keeper", keeper.enlist),
     Stage("export", export.remarks),
 )
-
-
-def only_prints(arguments: Sequence[str]) -> bool:
-    return any(word.partition("=")[0] in _PRINTING_FLAGS for word in arguments)
 
 
 def make(arguments: Sequence[str], verl: Verl, place: Place) -> Plan:

@@ -21,7 +21,7 @@ from rlboot.system import command
 from rlboot.system.processes import Processes, last_lines
 from rlboot.system.resources import usable_cpus
 from rlboot.util.console import say
-from rlboot.util.files import save
+from rlboot.util.files import save_or_warn
 
 _SECONDS_TO_FETCH = 900
 _SECONDS_TO_INSTALL = 1800
@@ -66,7 +66,7 @@ class SageMaker(Contract):
             jobs_own = path.read_text(errors="replace").strip() if verdict.outcome == "failed" else ""
         ours = f"{verdict.cause or verdict.outcome} (exit {verdict.exit_code}): {verdict.message}"
         parts = [jobs_own, ours] if not verdict.cause else [ours, jobs_own]
-        save(path, "\n".join(filter(None, [*parts, verdict.evidence[-500:], verdict.fix])) + "\n")
+        save_or_warn(path, "\n".join(filter(None, [*parts, verdict.evidence[-500:], verdict.fix])) + "\n")
 
 
 def _config(name: str) -> dict[str, Any]:

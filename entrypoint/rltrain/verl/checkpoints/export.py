@@ -6,13 +6,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot.specs.events import Exported, NotExported
 from rlboot.specs.findings import Finding, warning
-from rlboot.specs.launch import Launch, say
-from rlboot.specs.verdict import Outcome
 from rlboot.system.processes import describe_exit, last_lines
+from rlboot.util.console import say_now
 from rlboot.util.wording import listing
 from rltrain.verl.checkpoints import disk, steps
 from rltrain.verl.checkpoints.steps import Step
@@ -35,6 +35,16 @@ class Export:
     trust_remote_code: bool = False
     is_promised: bool = True  # whether to fail the job if it breaks
 
+    def run(self) -> Exported | NotExported:
+        try:
+            with Nodes.connected() as nodes:
+                return Exported(str(self.destination), write(nodes, self))
+        except Exception as error:  # Ray, the disk and the merger each have their own
+            said = str(error) if isinstance(error, ExportError) else f"{type(error).__name__}\n{error}"
+            reason, _, evidence = said.partition("\n")
+            fix = f"The checkpoints in {self.checkpoints} are untouched. Start the job again to resume from them."
+            return NotExported(reason, fix, last_lines(evidence), was_due=self.is_promised)
+
 
 class ExportError(Exception):
     """Says what went wrong."""
@@ -47,10 +57,10 @@ def remarks(job: Job) -> Iterator[Finding]:
         yield warning("With LoRA, the exported model is the base, and what was learned is in lora_adapter/ beside it.")
 
 
-def plan(job: Job) -> Export | None:
+def plan(job: Job) -> Export | NotExported | None:
     config = job.config
-    if _obstacle(job) or not job.checkpoints:
-        return None
+    if (obstacle := _obstacle(job)) or not job.checkpoints:
+        return NotExported(*obstacle) if obstacle and job.trains else None
     return Export(
         job.checkpoints,
         job.place.path(str(job.place.settings.model_dir)),
@@ -90,29 +100,11 @@ def _obstacle(job: Job) -> tuple[str, str] | None:
     return None
 
 
-def into(result: Launch, export: Export) -> Launch:
-    try:
-        with Nodes.connected() as nodes:
-            step = write(nodes, export)
-    except Exception as error:  # Ray, the disk and the merger each have their own
-        message, _, evidence = (
-            str(error) if isinstance(error, ExportError) else f"{type(error).__name__}\n{error}"
-        ).partition("\n")
-        verdict = Outcome.NOT_EXPORTED.because(
-            f"The trainer finished, but its model could not be exported: {message}.",
-            f"The checkpoints in {export.checkpoints} are untouched. Start the job again to resume from them.",
-            evidence=last_lines(evidence),
-        )
-        say(f"{'' if export.is_promised else 'warning: '}{verdict.sentence}")
-        return replace(result, export_failure=verdict) if export.is_promised else result
-    return replace(result, model=str(export.destination), model_step=step, export_failure=None)
-
-
 def write(nodes: Nodes, export: Export) -> int:
     """Returns the step's number."""
     nodes.each(disk.unguard, export.checkpoints)
     step = _last_step(nodes, export)
-    say(f"exporting the model of {step.folder} to {export.destination}")
+    say_now(f"exporting the model of {step.folder} to {export.destination}")
     export.destination.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".rlboot-", dir=export.destination) as scratch:
         model = (

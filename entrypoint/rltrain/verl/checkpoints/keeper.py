@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
-from rlboot.specs.launch import say
+from rlboot.util.console import say_now
 from rlboot.util.wording import gigabytes, listing
 from rltrain.verl.checkpoints import disk, steps
 from rltrain.verl.job import Job
@@ -72,7 +72,7 @@ class Keeper:
         try:
             self.tend(Nodes(), Path(checkpoint_dir).absolute(), global_step)
         except Exception as error:  # it would end the training
-            say(f"warning: could not look after the checkpoints: {str(error).strip()[-300:]}")
+            say_now(f"warning: could not look after the checkpoints: {str(error).strip()[-300:]}")
 
     def tend(self, nodes: Nodes, step: Path, number: int) -> None:
         self._saved.add(number)
@@ -80,6 +80,6 @@ class Keeper:
         limits = {role: kept for role, kept in self._kept.items() if isinstance(kept, int) and kept > 0}
         nodes.each(disk.prune, step.parent, {role: own[kept:] for role, kept in limits.items()}, number)
         for finding in _lack_of_room(step.parent, nodes.each(disk.room, step), nodes.each(disk.size_of, step)):
-            say(str(finding))
+            say_now(str(finding))
         for role in (role for role, kept in limits.items() if kept == 1):
             nodes.each(disk.guard, step, role)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from rlboot.specs.findings import Finding, problem, refusal, warning
-from rlboot.specs.launch import say
+from rlboot.util.console import say_now
 from rlboot.util.wording import count, gigabytes, listing
 from rltrain.verl.checkpoints import disk, owner, steps
 from rltrain.verl.checkpoints.owner import Owner
@@ -142,7 +142,7 @@ def _bring(job: Job, nodes: Nodes, step: Step) -> Iterator[Finding]:
     carrying = (
         f", after carrying {count(len(parcels), 'file')} ({gigabytes(sum(p.size for p in parcels))}) between nodes"
     )
-    say(f"resuming from {step.folder}, which is whole{carrying if parcels else ''}")
+    say_now(f"resuming from {step.folder}, which is whole{carrying if parcels else ''}")
     nodes.carry(parcels)
     if "model" not in contents["actor"]:
         yield warning(

@@ -1,0 +1,138 @@
+"""events.jsonl: what a trainer tells rlboot. There is one file for each attempt and node, and one line for each event.
+
+    {"version": 1, "event": "saved", "step": 20, "folder": "/opt/ml/checkpoints/global_step_20"}
+
+A reader skips the events and keys that it does not know, so only a change of meaning needs a new version.
+"""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from rlboot.specs.findings import Finding
+from rlboot.specs.report import Step
+from rlboot.util.console import say_now
+from rlboot.util.records import decode
+
+VERSION = 1
+VARIABLE = "RLBOOT_EVENTS"  # names the file. Where it is set, a trainer starts by way of the launcher.
+
+
+@dataclass(frozen=True)
+class Started:
+    pid: int  # the launcher's, whose child the trainer is
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: tuple[Finding, ...] = ()
+    is_checked: bool = True
+    reports_saves: bool = False  # if so, a trainer that has sent no `saved` has no checkpoint
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint is complete: one that was just written, or the one that training resumes from."""
+
+    step: int
+    folder: str
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: str
+    step: int | None = None
+
+
+@dataclass(frozen=True)
+class NotExported:
+    reason: str  # ends the sentence "No model was exported: "
+    fix: str = ""
+    evidence: str = ""
+    was_due: bool = False  # if so, the job has failed
+
+
+@dataclass(frozen=True)
+class Exited:
+    pid: int
+    exit_code: int
+    time: float
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A file or folder on this node, for rlboot to remove when the attempt ends."""
+
+    path: str
+
+
+Event = Started | Checked | Step | Saved | Exported | NotExported | Exited | Scratch
+_KINDS: dict[str, type[Event]] = {
+    "started": Started,
+    "findings": Checked,
+    "step": Step,
+    "saved": Saved,
+    "exported": Exported,
+    "not-exported": NotExported,
+    "exited": Exited,
+    "scratch": Scratch,
+}
+
+
+def emit(event: Event) -> None:
+    """Tell this node's rlboot, if it has one. Failing to is no reason to end a trainer."""
+    if not (path := os.environ.get(VARIABLE)):
+        return
+    name = next(name for name, kind in _KINDS.items() if isinstance(event, kind))
+    try:
+        with Path(path).open("ab", buffering=0) as file:  # one write, so that several processes' lines do not mix
+            file.write(f"{json.dumps({'version': VERSION, 'event': name, **asdict(event)})}\n".encode())
+    except OSError as error:
+        say_now(f"warning: could not write to {path}: {error.strerror}. The verdict may be incomplete.")
+
+
+class History:
+    """What the events so far add up to. A job may start several trainers, in turn or side by side."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._offset = path, 0
+        self.running: set[int] = set()  # launchers that have started, and have not said that they exited
+        self.exits: list[Exited] = []
+        self.checked: Checked | None = None
+        self.steps: dict[int, Step] = {}
+        self.saved: Saved | None = None
+        self.model: Exported | None = None
+        self.no_model: NotExported | None = None
+        self.scratch: list[Path] = []
+
+    def refresh(self) -> "History":
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self._offset)
+            for line in (line for line in file if line.endswith(b"\n")):
+                self._offset += len(line)
+                with suppress(ValueError, LookupError, TypeError):
+                    if (fields := json.loads(line))["version"] == VERSION:
+                        self._add(decode(_KINDS[fields["event"]], fields))
+        return self
+
+    def _add(self, event: Event) -> None:
+        match event:
+            case Started():
+                self.running.add(event.pid)
+            case Checked():
+                self.checked = event
+            case Step():
+                self.steps[event.step] = event
+            case Saved():
+                self.saved = event
+            case Exported():
+                self.model, self.no_model = event, None
+            case NotExported() if event.was_due or not self.no_model:
+                self.no_model = event
+            case Exited():
+                self.running.discard(event.pid)
+                self.exits.append(event)
+            case Scratch():
+                self.scratch.append(Path(event.path))

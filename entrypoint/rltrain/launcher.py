@@ -1,0 +1,82 @@
+"""python -m rltrain.launcher TRAINER N WORD...: check a trainer's settings, run it, export its model, and tell rlboot.
+
+The first N words start the trainer, and the rest are its arguments.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from rlboot.specs.events import Checked, Exited, NotExported, Started, emit
+from rlboot.specs.findings import PROBLEM, refusal
+from rlboot.specs.verdict import Outcome
+from rlboot.system.processes import as_a_shell_has_it
+from rlboot.util.console import say_now
+from rltrain.plan import Plan, Planner
+from rltrain.trl.planner import TrlPlanner
+from rltrain.verl.planner import VerlPlanner
+
+PLANNERS: dict[str, Planner] = {"verl": VerlPlanner(), "trl": TrlPlanner()}
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PR_SET_PDEATHSIG = 1
+
+
+def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
+    if planner.only_prints(arguments):
+        return 0 if "RLBOOT_CHECK" in os.environ else _train([*program, *arguments])
+    emit(Started(os.getpid()))
+    exit_code = _launch(planner, program, arguments)
+    emit(Exited(os.getpid(), exit_code, time.time()))
+    return exit_code
+
+
+def _launch(planner: Planner, program: list[str], arguments: list[str]) -> int:
+    try:
+        plan = planner.plan(program[-1], arguments)
+    except Exception as error:
+        plan = planner.as_written(arguments, f"{type(error).__name__}: {str(error).strip()[-300:]}")
+    emit(Checked(plan.findings, plan.is_checked, plan.reports_saves))
+    if "RLBOOT_CHECK" in os.environ:
+        signal.pause()  # `check` kills the script here, so that nothing after the trainer runs
+    for finding in (finding for finding in plan.findings if finding.kind != PROBLEM):
+        say_now(str(finding))
+    if refused := refusal(plan.findings):
+        say_now(f"the trainer was not started. {refused.message}")
+        return refused.exit_code
+    return _train([*program, *plan.arguments]) or _export(plan)
+
+
+def _train(words: list[str]) -> int:
+    trainer = subprocess.Popen([sys.executable, *words], close_fds=False, preexec_fn=_depend_on_the_launcher)
+    heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda number, _frame: trainer.send_signal(number)) for number in heeded}
+    code = trainer.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler or signal.SIG_DFL)
+    return as_a_shell_has_it(code)
+
+
+def _depend_on_the_launcher() -> None:
+    """A signal to the script's process group reaches the trainer once, by way of the launcher. So does SIGKILL."""
+    os.setpgid(0, 0)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def _export(plan: Plan) -> int:
+    if not plan.export:
+        return 0
+    result = plan.export if isinstance(plan.export, NotExported) else plan.export.run()
+    emit(result)
+    if isinstance(result, NotExported) and result.was_due:
+        say_now(f"no model was exported: {result.reason}. {result.fix}")
+        return Outcome.NOT_EXPORTED.exit_code
+    return 0
+
+
+if __name__ == "__main__":
+    own, words = int(sys.argv[2]), sys.argv[3:]
+    sys.exit(main(PLANNERS[sys.argv[1]], words[:own], words[own:]))
