@@ -11,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.table import Row, Target
 from rlbake.errors import RlbakeError
-from rlboot.agent import topics
+from rlboot import preflight
+from rlboot.agent import life
 from rlboot.agent.head import Head
+from rlboot.link import topics
 from rlboot.link.channel import Topic
 from rlboot.link.dialer import Dialer
 from rlboot.link.handshake import Membership
@@ -27,26 +29,34 @@ from rlboot.specs.gpus import Gpus
 from rlboot.specs.image import Image
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Verdict
-from rlboot.state import Node
+from rlboot.state import Attempt, Node
+from rlboot.supervisor import Supervisor
 from rlboot.system import network
 from rlboot.system.processes import Processes
+from rlboot.system.signals import Signals
 from rlboot.util import console
 
 _FEW, _MANY = 16, 256
 _HOST = "127.0.0.1"
 _GPUS = Gpus(8, ("NVIDIA H100 80GB HBM3",), ("sm_90",), "580.65.06", "nvidia")
 # Real workers decode the report side by side. In one process, that would be timed in place of the head.
-_REPORT = Topic(topics.REPORT.key, dict)
+_DECISION = Topic(topics.DECISION.key, dict)
 
 
-class _HeadWithNoJob(Head):
-    def while_gathering(self) -> None:
+class _RuntimeWithNoJob:
+    def __init__(self, attempt: Attempt, _supervisor: Supervisor) -> None:
+        self._attempt = attempt
+
+    async def start(self) -> None:
         _print_usage()
+        await self._attempt.gathered.wait()
+        preflight.check(self._attempt)
 
-    async def run(self, job: Sequence[str]) -> Verdict:
-        self.enforce_checks(job)
-        await self.hub.collect(topics.PREPARED)
+    async def run(self) -> Verdict:
         return Verdict("succeeded", 0, "The job finished.")
+
+    async def stop(self, verdict: Verdict) -> bool:
+        return False
 
 
 def _print_usage() -> None:
@@ -57,19 +67,20 @@ def _print_usage() -> None:
 
 
 async def _be_the_head(size: int) -> int:
-    node = Node(Cluster(size, 0, _HOST, platform="manual"), Settings.read(os.environ), Image(), Processes())
-    verdict = await _HeadWithNoJob(node, ["true"]).live()
+    node = Node(["true"], Cluster(size, 0, _HOST, platform="manual"), Settings.read(os.environ), Processes(), Signals())
+    verdict = await life.live(node, Head(node, size), _RuntimeWithNoJob)
     _print_usage()
     return verdict.exit_code
 
 
 async def _be_a_worker(facts: Facts, size: int, settings: Settings) -> None:
     dialer = Dialer(_HOST, Membership("", size), settings, lambda address: replace(facts, address=address))
-    channel = await dialer.join(lambda _reason: None)
-    channel.post(topics.PREPARED.message(True))
+    channel = await dialer.join()
+    channel.post(topics.PREPARED, True)
     await channel.hear_unless_lost(topics.VERDICT)
-    await channel.hear_unless_lost(_REPORT)
-    channel.post(topics.FAREWELL.message(True))
+    channel.post(topics.STOPPED, topics.Summary())
+    await channel.hear_unless_lost(_DECISION)
+    channel.post(topics.FAREWELL, True)
     channel.close()
 
 

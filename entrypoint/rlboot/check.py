@@ -1,4 +1,4 @@
-"""`rlboot check`: run a job as far as its trainer, on an imagined cluster, and say whether it could work."""
+"""`rlboot check`: run a job as far as its trainer, on a simulated cluster, and say whether it could work."""
 
 import json
 import os
@@ -13,14 +13,14 @@ from pathlib import Path
 
 from rlboot import probes, trainers
 from rlboot.runtimes.torchrun import plan as plans
-from rlboot.specs import folders, launch
+from rlboot.specs import events, folders
 from rlboot.specs.check import COMMAND, unchecked
+from rlboot.specs.events import Checked, History
 from rlboot.specs.findings import DEFAULT, Finding, problem
 from rlboot.specs.image import Image
-from rlboot.specs.launch import Launch
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, VerdictError
-from rlboot.system import command
+from rlboot.system import command, procfs, scripts
 from rlboot.system.processes import describe_exit
 from rlboot.trainers import Trainer
 from rlboot.util.lines import plain
@@ -29,53 +29,68 @@ _SECONDS_TO_REACH_THE_TRAINER = 60
 _POLL_SECONDS = 0.02
 
 
-def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, only_trainers: bool) -> Launch:
+def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, only_trainers: bool) -> Checked:
     image = Image.load()
     trainer = trainers.of(image)
     if not trainer.checks:
         return unchecked("This image has no trainer whose settings rlbake knows.", "Try the job with `rlbake run`.")
     if absent := _absent_from_the_image(arguments):
         lack = problem(f"The image has no {absent}.", "Correct the name, or bake it in with `rlbake build --src`.")
-        return Launch((replace(lack, check=COMMAND),))
+        return Checked((replace(lack, check=COMMAND),))
     try:
         job = command.resolve(arguments, os.environ)
     except VerdictError as error:
         return unchecked(error.verdict.message, error.verdict.fix)
-    if only_trainers and not trainer.is_started_by(job):
-        return unchecked("The command does not plainly start the trainer.", "`rlbake check` runs it to find out.")
+    if "launcher" in Settings.read(os.environ).skip:
+        return unchecked("RLBOOT_SKIP has `launcher`, so the trainer starts unchecked.", "Take that out to check it.")
+    if only_trainers and not (trainer.is_started_by(job) or _may_start_anything(job)):
+        return unchecked("The command does not appear to start the trainer.", "`rlbake check` runs it to find out.")
     with tempfile.TemporaryDirectory() as scratch:
-        record = Path(scratch, "launch.json")
-        own = {launch.VARIABLE: str(record), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
+        history = History(Path(scratch, "events.jsonl"))
+        own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
         env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own, "RLBOOT_OUTPUT": scratch}
         if trainer.runtime == "torchrun":
-            return _under_torchrun(trainer, job, env, record, [gpus] * nodes)
-        return _capture(job, env, record)
+            return _under_torchrun(trainer, job, env, history, [gpus] * nodes)
+        return _capture(job, env, history)
 
 
 def _absent_from_the_image(arguments: Sequence[str]) -> str | None:
     """The program or script, if its name is relative. An absolute path may be one that the platform mounts."""
-    named = command.script_in(command.without_env(arguments)) if list(arguments[:1]) != ["train"] else None
+    named = scripts.script_in(scripts.split_env(arguments)[1]) if list(arguments[:1]) != ["train"] else None
     is_absent = named and not (named.startswith("/") or command.find(named) or os.path.isdir(named))  # noqa: PTH112
     return named if is_absent else None
 
 
-def _under_torchrun(trainer: Trainer, job: Sequence[str], env: dict[str, str], record: Path, gpus: list[int]) -> Launch:
+def _may_start_anything(job: Sequence[str]) -> bool:
+    """Whether a script works out what it runs, so that only running it will tell."""
+    for call in scripts.calls_in(job):
+        named = scripts.script_in(call.words) or ""
+        if "$" in f"{call.words[0]}{named}" or call.program == "eval" or "-m $" in " ".join(call.words[:4]):
+            return True
+        if named.endswith(".sh") and not scripts.script_text(named):
+            return True
+    return False
+
+
+def _under_torchrun(
+    trainer: Trainer, job: Sequence[str], env: dict[str, str], history: History, gpus: list[int]
+) -> Checked:
     settings, names = Settings.read(env), [f"node-{rank}" for rank in range(len(gpus))]
     model = trainer.served_model(job, env, settings)
     try:
         plan = plans.make(gpus, names, model, _heads_of(model, env) if model else None, settings)
     except VerdictError as error:
-        return Launch((problem(error.verdict.message, error.verdict.fix),))
+        return Checked((problem(error.verdict.message, error.verdict.fix),))
     result = _capture(
-        trainer.on_each_node(job), env | plans.trainer_variables(plan, plan.layout.shares[0], settings), record
+        trainer.on_each_node(job), env | plans.trainer_variables(plan, plan.layout.shares[0], settings), history
     )
     return replace(result, findings=(Finding(DEFAULT, plan.layout.table(names)), *result.findings))
 
 
 def _heads_of(model: str, env: dict[str, str]) -> tuple[int, int] | None:
-    offline = env | {"HF_HUB_OFFLINE": "1"}
-    done = subprocess.run([*probes.command("model_heads"), model], env=offline, capture_output=True, text=True)
-    return plans.heads_in(probes.reply_in(done.stdout))
+    with probes.asking(env | {"HF_HUB_OFFLINE": "1"}) as (offline, read_answer):
+        subprocess.run([*probes.command("model_heads"), model], env=offline, capture_output=True)
+        return plans.heads_in(read_answer())
 
 
 def _sizes(nodes: int, gpus: int) -> dict[str, str]:
@@ -87,9 +102,9 @@ def _sizes(nodes: int, gpus: int) -> dict[str, str]:
     return {**head, **dict.fromkeys(by_nodes, str(nodes)), **dict.fromkeys(by_gpus, str(gpus))}
 
 
-def _capture(job: Sequence[str], env: Mapping[str, str], record: Path) -> Launch:
+def _capture(job: Sequence[str], env: Mapping[str, str], history: History) -> Checked:
     """What follows the trainer in a script never runs: the launcher waits there to be killed."""
-    log, deadline = record.with_name("output"), time.monotonic() + _SECONDS_TO_REACH_THE_TRAINER
+    log, deadline = history.path.with_name("output"), time.monotonic() + _SECONDS_TO_REACH_THE_TRAINER
     with log.open("wb") as sink:
         try:
             child = subprocess.Popen(
@@ -97,21 +112,28 @@ def _capture(job: Sequence[str], env: Mapping[str, str], record: Path) -> Launch
             )
         except OSError as error:
             return unchecked(f"Could not start {job[0]}: {error.strerror}.", "Check its first line.")
-    while not record.exists() and child.poll() is None and time.monotonic() < deadline:
+    while not history.refresh().checked and _may_reach_a_trainer(child) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     code = child.poll()
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
-    if result := Launch.read(record):
+    if result := history.refresh().checked:
         return result
     ending = f"was still running after {_SECONDS_TO_REACH_THE_TRAINER} s" if code is None else describe_exit(code)
     said = _last_line(log)
     if code == Outcome.BAD_USAGE.exit_code and said.partition(": ")[0] in (
         path.name for path in folders.RECIPES.glob("*.sh")
     ):
-        return Launch((problem(said, "Pass the job's variables with -e."),))
-    message = f"The command never reached the trainer: it {ending}." + (f" It last said: {said}" if said else "")
+        return Checked((problem(said, "Pass the job's variables with -e."),))
+    message = f"The command never reached the trainer: it {ending}." + (f" Its last line was: {said}" if said else "")
     return unchecked(message, "Give it the variables (-e) and files (-v) that it needs. It has no network here.")
+
+
+def _may_reach_a_trainer(script: "subprocess.Popen[bytes]") -> bool:
+    """One that has exited 0 may have left it starting in the background."""
+    if script.poll() is None:
+        return True
+    return not script.returncode and any(process.session == script.pid for process in procfs.living())
 
 
 def _last_line(log: Path) -> str:

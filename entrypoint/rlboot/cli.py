@@ -4,22 +4,25 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from rlboot import check, smoke
-from rlboot.agent.boot import boot
+from rlboot import __version__, check, smoke
+from rlboot.agent.boot import boot, require_a_temporary_folder
 from rlboot.explain.logfile import describe, explain_file
 from rlboot.platforms import Surroundings, discover
 from rlboot.specs import check as specs_check
 from rlboot.specs import folders
 from rlboot.specs.facts import MIB
 from rlboot.specs.image import Image
-from rlboot.specs.verdict import UsageError, VerdictError
-from rlboot.system.command import SHELLS
+from rlboot.specs.verdict import UsageError
+from rlboot.state import verdict_of
+from rlboot.system.procfs import SHELLS
+from rlboot.system.signals import STOPS
 from rlboot.util import console
 
 _DESCRIPTION = """\
@@ -40,30 +43,45 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    if arguments and Path(arguments[0]).name == "rlboot":  # as in `docker run IMAGE rlboot info`
+        del arguments[0]
+    if arguments[:1] == ["--traceback"]:
+        del arguments[0]
+        os.environ["RLBOOT_TRACEBACK"] = "1"
     try:
-        exit_code = _run(sys.argv[1:])
-    except VerdictError as error:
-        console.say(error.verdict.sentence)
-        exit_code = error.verdict.exit_code
+        exit_code = _run(arguments)
+    except Exception as error:
+        verdict = verdict_of(error, socket.gethostname())
+        console.say(f"{verdict.evidence}\n{verdict.sentence}".strip())
+        exit_code = verdict.exit_code
     console.flush(_SECONDS_FOR_A_STUCK_READER)
     sys.exit(exit_code)
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments and Path(arguments[0]).name == "rlboot":  # as in `docker run IMAGE rlboot info`
-        arguments = arguments[1:]
     first = arguments[0] if arguments else ""
     if first == "--":
         return boot(arguments[1:])
     if len(arguments) == 1 and Path(first).name in SHELLS and os.isatty(0):
+        _accept_stops()
         _become_shell(first)
     if arguments[1:] in (["-h"], ["--help"]) and Path(found := shutil.which(first) or "").parent == folders.RECIPES:
+        _accept_stops()
         os.execv(found, arguments)  # a recipe's help needs no cluster
     if first in _SUBCOMMANDS or first.startswith("-"):
+        _accept_stops()
         end = arguments.index("--") if first == "check" and "--" in arguments else len(arguments)
         options = _parser().parse_args(arguments[:end], argparse.Namespace(job=arguments[end + 1 :]))
         return _SUBCOMMANDS[options.subcommand][0](options)
     return boot(arguments)
+
+
+def _accept_stops() -> None:
+    """Where there is no job to stop, a signal just ends rlboot. As PID 1 it needs a handler for that."""
+    for number in (number for number in STOPS if signal.getsignal(number) != signal.SIG_IGN):
+        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -73,6 +91,8 @@ def _parser() -> argparse.ArgumentParser:
         description=_DESCRIPTION,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--version", action="version", version=f"rlboot {__version__}")
+    parser.add_argument("--traceback", action="store_true", help="as the first word: show where an error was raised")
     subcommands = parser.add_subparsers(prog="rlboot", title="subcommands", dest="subcommand", required=True)
     made = {}
     for name, (function, example) in _SUBCOMMANDS.items():
@@ -99,6 +119,7 @@ def _check(options: argparse.Namespace) -> int:
     """Say whether the job after `--` could work on a cluster of that size. It runs as far as its trainer."""
     if min(options.nodes, options.gpus) < 1:
         raise UsageError("--nodes and --gpus count from 1.", "Give the size of the real cluster.")
+    require_a_temporary_folder()
     memory = options.gpu_memory * MIB
     result = check.run(options.job, options.nodes, options.gpus, memory, only_trainers=options.only_trainers)
     _show(specs_check.describe(result, as_json=options.json))
@@ -120,7 +141,13 @@ def _explain(options: argparse.Namespace) -> int:
 def _info(options: argparse.Namespace) -> int:
     """Show what the image holds."""
     image = Image.load()
-    about = {"target": image.target, "inputs": image.inputs, "trainer": image.trainer, "engine": image.engine}
+    about = {
+        "rlbake": __version__,
+        "target": image.target,
+        "inputs": image.inputs,
+        "trainer": image.trainer,
+        "engine": image.engine,
+    }
     versions = image.versions()
     return _show(json.dumps({**about, "versions": versions}) if options.json else _table(about | versions))
 

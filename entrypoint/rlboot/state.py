@@ -1,61 +1,63 @@
-"""The state that all steps of a node's life share, and the rule that the first cause wins."""
+"""A Node lasts as long as its container. An Attempt is one try of the job on it, and owns all that the try starts."""
 
 import asyncio
 import os
 import secrets
+import shutil
+import signal
 import socket
 import tempfile
 import traceback
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from rlboot import trainers
+from rlboot.link.channel import Channel
+from rlboot.link.hub import Hub
 from rlboot.platforms import Cluster, contract_of
+from rlboot.specs.events import History
 from rlboot.specs.facts import Facts
+from rlboot.specs.gpus import Gpus
 from rlboot.specs.image import Image
 from rlboot.specs.report import Phases, Report
-from rlboot.specs.settings import Settings
+from rlboot.specs.settings import ON, Settings
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.system import gpus, network, resources
 from rlboot.system.processes import Processes
+from rlboot.system.signals import Signals
+from rlboot.util.console import say
+from rlboot.util.files import write_error
+
+_SECONDS_BETWEEN_REMINDERS = 30
+_SECONDS_FOR_DAEMONS_TO_END = 0.3
 
 
 class Node:
-    def __init__(self, cluster: Cluster, settings: Settings, image: Image, processes: Processes) -> None:
-        self.cluster, self.settings, self.image = cluster, settings, image
-        self.trainer, self.contract = trainers.of(image), contract_of(cluster.platform)
-        self.processes = processes
-        self.phases = Phases()
-        # The environment of every child. Each step adds what it has learned.
+    def __init__(
+        self, arguments: Sequence[str], cluster: Cluster, settings: Settings, processes: Processes, signals: Signals
+    ) -> None:
+        self.arguments, self.cluster, self.settings, self.image = arguments, cluster, settings, Image.load()
+        self.trainer, self.contract = trainers.of(self.image), contract_of(cluster.platform)
+        self.processes, self.signals = processes, signals
+        self.link: Hub | Channel | None = None  # the head's end, or a worker's once it has joined
+        # What every attempt's environment starts from.
         self.env = {name: value for name, value in os.environ.items() if name != "RLBOOT_TOKEN"}
+        self.output = settings.output or _default_output(cluster)
         self.facts = Facts(
             rank=cluster.rank,
             name=cluster.host(cluster.rank) or socket.gethostname(),
-            inputs=image.inputs,
-            versions=image.versions(),
+            inputs=self.image.inputs,
+            versions=self.image.versions(),
             rehearsing=settings.rehearse,
-            gpus=gpus.Gpus(),
+            gpus=Gpus(),
             shared_memory=resources.free_shared_memory(),
+            output_error=(error := write_error(self.output)) and f"{self.output}: {error}",
         )
-        self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
-        self.suspect: Verdict | None = None  # the verdict if the job now fails, and does not itself say why
-        self.job_stopped_ray = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
-
-    @cached_property
-    def output(self) -> Path:
-        if self.settings.output:
-            return self.settings.output
-        with suppress(OSError):  # as on a read-only root
-            if folder := self.cluster.output:
-                folder.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=folder).close()
-                return folder
-        return Path(tempfile.gettempdir(), f"rlboot-{secrets.token_hex(4)}")
+        self._is_prepared = False
 
     async def find_gpus(self) -> None:
         if not self.settings.rehearse:
@@ -63,41 +65,129 @@ class Node:
             self.facts = replace(self.facts, gpus=await gpus.find(vendor, self.processes, self.env))
 
     async def prepare(self) -> None:
-        await self.contract.prepare(self.cluster, self.facts, self.env, self.processes)
+        """Do what the platform expects before a job, such as fetching its code. Once is enough for all attempts."""
+        if not self._is_prepared:
+            await self.contract.prepare(self.cluster, self.facts, self.env, self.processes)
+            self._is_prepared = True
 
-    def settle_on(self, socket_address: str | None) -> None:
+    def set_address(self, socket_address: str | None) -> None:
         """Take this end of the link as the node's address: it is the one that the others are known to reach."""
         address = network.as_others_see(socket_address) if socket_address else network.own_address()
         self.facts = replace(self.facts, address=address)
 
+
+class Attempt:
+    def __init__(self, node: Node, number: int) -> None:
+        self.node, self.number, self.rank = node, number, node.cluster.rank
+        self.env: dict[str, str] = {}  # of every child. Each step adds what it has learned.
+        self.workers: tuple[Facts, ...] = ()  # known only to the head
+        self.gathered = asyncio.Event()
+        self.phases = Phases()
+        self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        self.suspect: Verdict | None = None  # the verdict if the job now fails, and does not itself say why
+        self.folder = Path(tempfile.mkdtemp(prefix="rlboot-attempt-"))
+        self.history = History(self.folder / "events.jsonl")
+        self.resources = ExitStack()  # closed when the attempt's processes have ended
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> "Attempt":
+        self.background(self._obey_a_stop())
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._cancel_tasks()
+        await self.node.processes.end(None, signal.SIGTERM, _SECONDS_FOR_DAEMONS_TO_END)
+        self.resources.close()
+        for path in (*self.history.refresh().scratch, self.folder):
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    @property
+    def members(self) -> tuple[Facts, ...]:
+        return (self.node.facts, *self.workers)
+
+    @cached_property
+    def job(self) -> list[str]:
+        return self.node.contract.job(self.node.arguments, self.env)
+
     def decide(self, verdict: Verdict) -> None:
+        """The first cause wins."""
         if not self.verdict.done():
             self.verdict.set_result(verdict)
 
+    @asynccontextmanager
+    async def until_verdict(self) -> AsyncIterator[None]:
+        """A block that ends when there is a verdict, and no sooner. An error in it is the verdict."""
+        interruptible = [task for task in [asyncio.current_task()] if task]
+        self.verdict.add_done_callback(lambda _verdict: [task.cancel() for task in interruptible])
+        try:
+            yield
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            if not self.verdict.done():
+                raise
+        except Exception as error:
+            self.decide(verdict_of(error, self.node.facts.label))
+        finally:
+            interruptible.clear()
+        await self._cancel_tasks()
+
     def background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        """Run `work` until it ends or `cancel_work` is called. If it fails, that is the verdict."""
+        """Run `work` until it ends or there is a verdict. An error in it is the verdict."""
         task = asyncio.create_task(work)
         task.add_done_callback(self._judge)
         self._tasks.append(task)
         return task
 
-    async def cancel_work(self) -> None:
+    @contextmanager
+    def reminding(self, message: Callable[[], str]) -> Iterator[None]:
+        """Say every so often what a long wait is for."""
+
+        async def remind() -> None:
+            while True:
+                await asyncio.sleep(_SECONDS_BETWEEN_REMINDERS)
+                say(message())
+
+        reminder = self.background(remind())
+        try:
+            yield
+        finally:
+            reminder.cancel()
+
+    def report(self, verdict: Verdict) -> Report:
+        node, saved = self.node, self.history.refresh().saved
+        about = (node.cluster.platform, node.cluster.nodes, node.settings.rehearse, self.members, self.phases.seconds)
+        return Report(verdict, *about, saved_step=saved.step if saved else None)
+
+    async def _obey_a_stop(self) -> None:
+        signals = self.node.signals
+        await signals.stopped.wait()
+        self.decide(Outcome.STOPPED.because(f"Stopped by {signals.stop_signal.name} to {self.node.facts.label}."))
+
+    async def _cancel_tasks(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def report(self, verdict: Verdict) -> Report:
-        cluster, rehearsal = self.cluster, self.settings.rehearse
-        return Report(verdict, cluster.platform, cluster.nodes, rehearsal, (self.facts,), self.phases.seconds)
-
     def _judge(self, task: "asyncio.Task[None]") -> None:
-        error = None if task.cancelled() else task.exception()
-        if isinstance(error, VerdictError):
-            self.decide(error.verdict)
-        elif isinstance(error, OSError):
-            fix = "Check that node's disk, permissions and limits."
-            self.decide(Outcome.LOST.because(f"rlboot failed on {self.facts.label}: {error}.", fix))
-        elif error:
-            evidence = "".join(traceback.format_exception(error))[-4000:]
-            fix = "It is a bug. Report it with this log, and start the job again."
-            self.decide(Outcome.LOST.because(f"rlboot failed on {self.facts.label}.", fix, evidence=evidence))
+        if not task.cancelled() and (error := task.exception()):
+            self.decide(verdict_of(error, self.node.facts.label))
+
+
+def verdict_of(error: BaseException, node: str) -> Verdict:
+    if os.environ.get("RLBOOT_TRACEBACK", "").strip().lower() in ON:
+        say("".join(traceback.format_exception(error)))
+    if isinstance(error, VerdictError):
+        return error.verdict
+    if isinstance(error, OSError):
+        fix = "Check that node's disk, permissions and limits."
+        return Outcome.LOST.because(f"rlboot failed on {node}: {error}.", fix)
+    evidence = "".join(traceback.format_exception(error))[-4000:]
+    fix = "This is a bug in rlboot. Report it with this log, and start the job again."
+    return Outcome.LOST.because(f"rlboot failed on {node}.", fix, evidence=evidence)
+
+
+def _default_output(cluster: Cluster) -> Path:
+    if cluster.output and not write_error(cluster.output):  # it may be on a read-only root
+        return cluster.output
+    return Path(tempfile.gettempdir(), f"rlboot-{secrets.token_hex(4)}")

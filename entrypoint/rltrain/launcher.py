@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 
 from rlboot.specs.events import Checked, Exited, NotExported, Started, emit
 from rlboot.specs.findings import PROBLEM, refusal
@@ -27,7 +28,7 @@ _PR_SET_PDEATHSIG = 1
 
 def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
     if planner.only_prints(arguments):
-        return 0 if "RLBOOT_CHECK" in os.environ else _train([*program, *arguments])
+        return 0 if "RLBOOT_CHECK" in os.environ else _train([*program, *arguments], os.environ)
     emit(Started(os.getpid()))
     exit_code = _launch(planner, program, arguments)
     emit(Exited(os.getpid(), exit_code, time.time()))
@@ -35,6 +36,7 @@ def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
 
 
 def _launch(planner: Planner, program: list[str], arguments: list[str]) -> int:
+    env = dict(os.environ)  # before Ray, which a planner may connect to, adds its own
     try:
         plan = planner.plan(program[-1], arguments)
     except Exception as error:
@@ -47,11 +49,11 @@ def _launch(planner: Planner, program: list[str], arguments: list[str]) -> int:
     if refused := refusal(plan.findings):
         say_now(f"the trainer was not started. {refused.message}")
         return refused.exit_code
-    return _train([*program, *plan.arguments]) or _export(plan)
+    return _train([*program, *plan.arguments], env) or _export(plan)
 
 
-def _train(words: list[str]) -> int:
-    trainer = subprocess.Popen([sys.executable, *words], close_fds=False, preexec_fn=_depend_on_the_launcher)
+def _train(words: list[str], env: Mapping[str, str]) -> int:
+    trainer = subprocess.Popen([sys.executable, *words], env=env, close_fds=False, preexec_fn=_depend_on_the_launcher)
     heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda number, _frame: trainer.send_signal(number)) for number in heeded}
     code = trainer.wait()

@@ -1,7 +1,7 @@
 import pytest
+from rlboot.specs.launch import Launch
 
 from rlboot.specs.findings import Finding
-from rlboot.specs.launch import Launch
 from rlboot.specs.verdict import Outcome, Verdict
 
 FINISHED, FAILED = Verdict("succeeded", 0, "The job finished."), Verdict("failed", 3, "The job failed.")

@@ -1,1 +1,1 @@
-"""A node's life, from discovery to the verdict."""
+"""A node's life, from discovery to the verdict. Start at `life.py`."""

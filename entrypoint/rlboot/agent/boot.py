@@ -1,75 +1,98 @@
-"""Live one node's life, from discovery to the exit code."""
+"""From the container's start to a Node, and from its verdict to the last line of the log."""
 
 import asyncio
 import os
-import signal
 import socket
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlboot import probes
-from rlboot.agent.attached import Attached
-from rlboot.agent.base import Role, announce
-from rlboot.agent.on_ray import RayHead, RayWorker
-from rlboot.agent.on_torchrun import TorchrunHead, TorchrunWorker
-from rlboot.platforms import Cluster, Surroundings, discover, platform_of, ray, tractorun
-from rlboot.specs.image import Image
-from rlboot.specs.report import Report
+from rlboot import probes, runtimes
+from rlboot.agent import environment, life
+from rlboot.agent.head import Head
+from rlboot.agent.worker import Worker
+from rlboot.platforms import Cluster, Surroundings, discover, platform_of, tractorun
+from rlboot.runtimes.attached import AttachedRuntime
+from rlboot.specs import report as reports
 from rlboot.specs.settings import Settings
-from rlboot.specs.verdict import Outcome, Verdict, VerdictError
-from rlboot.state import Node
+from rlboot.specs.verdict import Outcome, UsageError, Verdict, VerdictError
+from rlboot.state import Node, verdict_of
 from rlboot.system.processes import Processes
+from rlboot.system.signals import Signals
+from rlboot.util import console
 from rlboot.util.console import say
+from rlboot.util.files import write_error
 
-# The head and the worker, by the trainer's runtime.
-_ROLES: dict[str, tuple[type[Role], type[Role]]] = {
-    "ray": (RayHead, RayWorker),
-    "torchrun": (TorchrunHead, TorchrunWorker),
-}
+_SECONDS_FOR_THE_JOBS_LAST_LINES = 1
 
 
 def boot(arguments: Sequence[str]) -> int:
-    verdict = asyncio.run(_live(arguments))
-    # A launcher sends it when the first node exits, and it would become the exit code.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    verdict = asyncio.run(_run(arguments))
+    console.stdout().flush(_SECONDS_FOR_THE_JOBS_LAST_LINES)
+    if verdict.evidence:
+        say("\n".join(f"| {line}" for line in verdict.evidence.splitlines()))
+    cause = f", {verdict.cause}" if verdict.cause else ""
+    say(f"{verdict.outcome} (exit {verdict.exit_code}{cause}): {verdict.sentence}")  # `explain` reads this line
     return verdict.exit_code
 
 
-async def _live(arguments: Sequence[str]) -> Verdict:
-    # PID 1 ignores a signal for which it has no handler. Until a role takes over, there is nothing to wind down.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: os._exit(Outcome.STOPPED.exit_code))
+async def _run(arguments: Sequence[str]) -> Verdict:
     processes = Processes()
-    tractorun.open_vault(os.environ)
-    try:
-        settings = Settings.read(os.environ)
-        cluster = await _discover(processes, settings)
-    except VerdictError as error:
+    with Signals() as signals:
+        try:
+            return await _live(await _make_node(arguments, processes, signals))
+        except Exception as error:  # outside any attempt, so there is no other node to tell
+            verdict = verdict_of(error, socket.gethostname())
         if folder := os.environ.get("RLBOOT_OUTPUT", "").strip():
-            Report(error.verdict).write(Path(folder))
-        announce(error.verdict, platform_of(_surroundings()).contract())
-        return error.verdict
-    node = Node(cluster, settings, Image.load(), processes)
-    if cluster.platform == ray.PLATFORM.name:
-        return await Attached(node, arguments).live()
-    role = _ROLES[node.trainer.runtime][cluster.rank > 0](node, arguments)
-    part = "worker" if cluster.rank else "head"
+            reports.set_aside(Path(folder))
+            reports.Report(verdict).write(Path(folder))
+        platform_of(_surroundings()).contract().record(verdict)
+        return verdict
+
+
+async def _make_node(arguments: Sequence[str], processes: Processes, signals: Signals) -> Node:
+    tractorun.open_vault(os.environ)
+    settings = Settings.read(os.environ)
+    require_a_temporary_folder()
+    node = Node(arguments, await _discover(processes, settings, signals), settings, processes, signals)
+    node.env = environment.of_node(node)
+    return node
+
+
+async def _live(node: Node) -> Verdict:
+    cluster, runtime = node.cluster, runtimes.of(node)
+    if runtime is AttachedRuntime:  # the other nodes are not rlboot's
+        return await life.live(node, Head(node, nodes=1), runtime)
+    role, part = (Worker, "worker") if cluster.rank else (Head, "head")
     say(f"{node.facts.label} of {cluster.nodes}, {part}, on the {cluster.platform} platform")
-    return await role.live()
+    return await life.live(node, role(node, cluster.nodes or 1), runtime)
+
+
+def require_a_temporary_folder() -> None:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        raise UsageError(
+            f"This node has no temporary folder that can be written. /tmp: {write_error(Path('/tmp'))}.",
+            "Mount /tmp, with --tmpfs /tmp or on Kubernetes an emptyDir, or set TMPDIR.",
+        ) from None
 
 
 def _surroundings() -> Surroundings:
     return Surroundings(os.environ, Path("/"), socket.gethostname())
 
 
-async def _discover(processes: Processes, settings: Settings) -> Cluster:
+async def _discover(processes: Processes, settings: Settings, signals: Signals) -> Cluster:
     around = _surroundings()
     try:
         return discover(around)
     except tractorun.HeadUnknownError:
-        say("asking tractorun for the head, which takes until every node has started")
-    reply = await probes.run(processes, os.environ, settings.join_timeout, "tractorun_head")
-    if not reply.answer:
+        say("asking tractorun for the head's address. It answers when every node has started.")
+    asking = asyncio.create_task(probes.run(processes, os.environ, settings.join_timeout, "tractorun_head"))
+    await asyncio.wait([asking, asyncio.create_task(signals.stopped.wait())], return_when=asyncio.FIRST_COMPLETED)
+    if not asking.done():
+        raise VerdictError(Outcome.STOPPED.because(f"Stopped by {signals.stop_signal.name} to {around.hostname}."))
+    if not (reply := asking.result()).answer:
         message = "MASTER_ADDR is not set, and tractorun did not name the head."
         fix = "Check that every node started, and that the image has tractorun: `rlbake build --pip tractorun`."
         raise VerdictError(Outcome.NOT_FORMED.because(message, fix, evidence=reply.last_words))

@@ -1,13 +1,10 @@
 """The variables that every child of rlboot starts with."""
 
-import tempfile
-from contextlib import suppress
-
 from rlboot import preflight
 from rlboot.runtimes.ray import daemons
-from rlboot.specs import launch
-from rlboot.state import Node
-from rlboot.supervisor import stacks
+from rlboot.specs import events
+from rlboot.state import Attempt, Node
+from rlboot.system import stack_hook
 from rlboot.util.console import say
 
 # Output comes line by line and whole, and no library phones home.
@@ -22,17 +19,23 @@ _DEFAULTS = {
 }
 
 
-def prepare(node: Node) -> None:
-    node.env = {**_DEFAULTS, **node.env}
-    node.env.pop("RLBOOT_REHEARSE", None)
-    stacks.prepare(node)
+def of_node(node: Node) -> dict[str, str]:
+    env = {**_DEFAULTS, **node.env, "RLBOOT_PLATFORM": node.cluster.platform, **node.image.variables()}
+    env.pop("RLBOOT_REHEARSE", None)
     names = (*preflight.NAMES, *node.trainer.checks)
     if unknown := sorted(node.settings.skip.difference(names)):
-        say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, but the names are {', '.join(names)}")
-    node.env |= {"RLBOOT_PLATFORM": node.cluster.platform, **node.image.variables()}
-    if node.trainer.checks and "launcher" not in node.settings.skip:
-        with suppress(OSError):  # for Ray too, through which `ray job submit` starts a trainer
-            node.env[launch.VARIABLE] = f"{tempfile.mkdtemp(prefix='rlboot-launch-')}/launch.json"
+        say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, which is no check. The checks are {', '.join(names)}")
     if node.settings.rehearse:
         say("REHEARSAL: this job runs on CPUs. It says nothing of kernels, GPU memory, NCCL or the rollout engine.")
-        node.env |= {"RLBOOT_REHEARSE": "1", **node.trainer.rehearsal_env(node.env)}
+        env |= {"RLBOOT_REHEARSE": "1", **node.trainer.rehearsal_env(env)}
+    return env
+
+
+def of_attempt(attempt: Attempt) -> dict[str, str]:
+    """Ray's daemons get it too, and hand it to their workers and to the jobs of `ray job submit`."""
+    node = attempt.node
+    (stacks := attempt.folder / "stacks").touch()
+    env = {**node.env, "RLBOOT_ATTEMPT": str(attempt.number), stack_hook.VARIABLE: str(stacks)}
+    if node.trainer.checks and "launcher" not in node.settings.skip:
+        env[events.VARIABLE] = str(attempt.history.path)
+    return env

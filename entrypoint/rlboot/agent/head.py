@@ -1,129 +1,159 @@
-"""The head gathers the cluster, sees the job run, and gives the verdict."""
+"""The head gathers the cluster, and gives the verdict."""
 
-import signal
-from abc import abstractmethod
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from rlboot.agent import topics
-from rlboot.agent.base import Role, announce, lost
+from rlboot.agent import role
+from rlboot.link import topics
 from rlboot.link.hub import Hub, Peer
-from rlboot.preflight import checks
-from rlboot.specs.facts import Facts
+from rlboot.link.topics import Decision, Summary
+from rlboot.specs import report as reports
+from rlboot.specs.report import Report, Step
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
-from rlboot.state import Node
-from rlboot.supervisor import stacks
-from rlboot.supervisor.supervisor import Supervisor
+from rlboot.state import Attempt, Node
+from rlboot.supervisor import Supervisor
 from rlboot.util.console import say
 from rlboot.util.deadline import within
 from rlboot.util.wording import count, listing, node_label
 
-# A head that fails before its workers have come stays this long to tell them, so that they need not time out.
-_SECONDS_FOR_LATECOMERS = 15
-_SECONDS_FOR_FAREWELLS = 3
+# A head that ends before its workers have come stays this long to tell them, so that they need not time out.
+_SECONDS_FOR_LATECOMERS = {Outcome.BAD_USAGE.label: 15, Outcome.STOPPED.label: role.SECONDS_TO_SPREAD_A_STOP}
+_SECONDS_FOR_A_ROLL_CALL = 15
+_SECONDS_FOR_AN_ANSWER = 3
+_SECONDS_TO_KILL_A_JOB = 10
 _STEPS_SENT_TO_WORKERS = 10_000
 
 
-class Head(Role):
-    def __init__(self, node: Node, arguments: Sequence[str]) -> None:
-        super().__init__(node, arguments)
-        self.hub = Hub(self.membership, node.settings, self._welcome, self._lose)
-        self.supervisor = Supervisor(node, self._workers_stacks)
+class Head:
+    def __init__(self, node: Node, nodes: int) -> None:
+        self._node, self._nodes = node, nodes
+        self._hub = node.link = Hub(role.membership(node, nodes), node.settings)
+        self._steps: dict[int, Step] = {}  # of all attempts
 
-    @abstractmethod
-    async def run(self, job: Sequence[str]) -> Verdict:
-        """From a whole cluster to the job's end."""
-
-    def while_gathering(self) -> None:
-        """Start what need not wait for every worker."""
-
-    def enforce_checks(self, job: Sequence[str]) -> None:
-        node = self.node
-        survey = checks.Survey(node.image, self.members, node.trainer.is_started_by(job), node.env)
-        checks.enforce(survey, node.settings.skip)
-
-    async def steps(self) -> None:
-        node = self.node
-        with node.phases.timing("gather"):
+    async def connect(self, attempt: Attempt) -> None:
+        hub = self._hub
+        hub.begin(attempt.number)
+        hub.on_join = lambda peer: self._welcome(attempt, peer)
+        hub.on_misfit = lambda reason: attempt.decide(Outcome.REFUSED.because(reason, "Run one image on every node."))
+        for peer in hub.peers.values():
+            attempt.background(_watch(attempt, peer))
+        if attempt.number == 1:
             await self._listen()
-            await node.find_gpus()
-            await node.prepare()
-            job = node.contract.job(self.arguments, node.env)
-            self.while_gathering()
-            await self._gather()
-        verdict = await self.run(job)
+            await self._node.find_gpus()
+
+    async def gather(self, attempt: Attempt) -> None:
+        settings = self._node.settings
+        _ = attempt.job  # a command that cannot start is refused now, and not when every node has come
+        try:
+            with attempt.reminding(lambda: f"still waiting for {self._missing()}"):
+                await within(settings.join_timeout, self._hub.complete.wait())
+        except TimeoutError:
+            message = f"The head waited {settings.join_timeout:g} s for {self._missing()}, which never joined."
+            fix = f"Check that each started and can reach port {settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
+            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
+        await self._hub.await_all(topics.PREPARED)
+        attempt.workers = self._hub.members
+        attempt.gathered.set()
+
+    async def confirm(self, attempt: Attempt, ending: Verdict) -> Verdict:
+        """Losing a node makes the job fail too, and is then the true cause."""
+        if not ending.exit_code:
+            return ending
+        self._hub.announce(topics.ROLL_CALL, not ending.cause)
+        present = await self._hub.collect(topics.PRESENT, _SECONDS_FOR_A_ROLL_CALL)
+        if absent := [peer for rank, peer in self._hub.peers.items() if rank not in present]:
+            return role.lost(absent[0].channel)
+        return ending if ending.cause else attempt.suspect or ending
+
+    async def agree(self, attempt: Attempt) -> Verdict:
+        verdict, attempt.workers = attempt.verdict.result(), self._hub.members
+        if not self._steps and "job" not in attempt.phases.seconds:
+            reports.set_aside(self._node.output)
         if verdict.exit_code:
-            # Losing a node makes the job fail too. If one is gone, the link says so first, and is the true cause.
-            self.hub.announce(topics.ROLL_CALL, not verdict.cause)
-            await self.hub.collect(topics.PRESENT)
-            verdict = verdict if verdict.cause else node.suspect or verdict
-        node.decide(verdict)
+            attempt.report(verdict).write(self._node.output)  # in case the platform kills this node before the end
+        self._hub.announce(topics.VERDICT, verdict)
+        return verdict
 
-    async def conclude(self, cause: Verdict) -> Verdict:
-        node, hub = self.node, self.hub
-        hub.announce(topics.VERDICT, cause)
-        report = replace(node.report(cause), members=self.members)
-        report = await self.supervisor.wind_up(report, self.stop_signal)
-        announce(cause, node.contract)
+    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
+        node, hub = self._node, self._hub
+        await self._wait_for_latecomers(verdict)
+        is_saving = verdict.outcome == Outcome.STOPPED.label
+        patience = node.settings.stop_timeout + _SECONDS_TO_KILL_A_JOB if is_saving else _SECONDS_FOR_AN_ANSWER
+        summaries = await hub.collect(topics.STOPPED, patience)
+        attempt.workers = hub.members
+        report = supervisor.report(self._with_the_workers_word(verdict, summaries))
+        self._steps |= {step.step: step for step in report.metrics}
+        report = replace(report, metrics=tuple(step for _number, step in sorted(self._steps.items())))
+        decision = Decision(report, tries_again=self._may_try_again(attempt, verdict))
+        is_written = self._store(report, is_final=not decision.tries_again)
         # Every node gets the whole report, because a platform may keep any one node's copy.
-        hub.announce(topics.REPORT, replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:]))
-        if hub.missing() and cause.outcome == Outcome.BAD_USAGE.label:
-            say(f"staying up to {_SECONDS_FOR_LATECOMERS} s to tell {self._missing()}")
-            with suppress(TimeoutError):
-                await within(min(_SECONDS_FOR_LATECOMERS, node.settings.join_timeout), hub.complete.wait())
-        await hub.collect(topics.FAREWELL, _SECONDS_FOR_FAREWELLS)
+        theirs = replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:])
+        hub.announce(topics.DECISION, replace(decision, report=theirs))
+        if decision.tries_again:
+            say(f"attempt {attempt.number} of {node.settings.restarts + 1} failed: {verdict.message} Trying again.")
+            return decision
+        await hub.collect(topics.FAREWELL, _SECONDS_FOR_AN_ANSWER)
         hub.close()
-        if len(report.metrics) > _STEPS_SENT_TO_WORKERS:
+        if is_written and theirs != report:
             report.write(node.output)  # on a shared disk, a worker's shorter copy has replaced it
-        return cause
+        return decision
 
-    def pass_on(self, number: signal.Signals) -> None:
-        self.supervisor.forward(number)
+    def _store(self, report: Report, *, is_final: bool) -> bool:
+        is_written = report.write(self._node.output)
+        if is_final:
+            self._node.contract.record(report.verdict)
+        if is_final and is_written:
+            say(f"the report is {self._node.output / reports.FILE}")
+        return is_written
 
-    @property
-    def members(self) -> tuple[Facts, ...]:
-        return (self.node.facts, *(peer.facts for _rank, peer in sorted(self.hub.peers.items())))
+    def _may_try_again(self, attempt: Attempt, verdict: Verdict) -> bool:
+        """After the death of Ray or of a server, as long as every node is still there."""
+        node = self._node
+        is_whole = not self._hub.missing() and not any(peer.channel.loss.done() for peer in self._hub.peers.values())
+        is_wanted = attempt.number <= node.settings.restarts and not node.signals.stopped.is_set()
+        return is_wanted and is_whole and verdict.outcome == Outcome.LOST.label
 
-    def _missing(self) -> str:
-        return listing([node_label(rank, self.node.cluster.host(rank)) for rank in self.hub.missing()])
+    def _with_the_workers_word(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
+        peers = self._hub.peers
+        if idle := [peers[rank].facts.label for rank in sorted(summaries) if summaries[rank].was_idle]:
+            remark = f"{count(len(idle), 'node')} of {self._nodes} did nothing: {listing(idle)}."
+            fix = "Use fewer nodes, or see that the job spreads its work, and leaves starting Ray to rlboot."
+            verdict = verdict if verdict.exit_code else verdict.plus(remark, fix)
+        gaps = {rank: max(peers[rank].channel.recent_gap, each.heartbeat_gap) for rank, each in summaries.items()}
+        if verdict.outcome in ("failed", Outcome.STALLED.label, Outcome.LOST.label) and any(gaps.values()):
+            rank = max(gaps, key=gaps.__getitem__)
+            remark = f"Shortly before, the link to {peers[rank].facts.label} had been silent for {gaps[rank]:.0f} s."
+            verdict = verdict.plus(remark, "Check that node and the network.")
+        return verdict
 
     async def _listen(self) -> None:
-        if self.membership.nodes == 1:
+        if self._nodes == 1:
             return
-        settings = self.node.settings
+        settings = self._node.settings
         try:
-            await self.hub.listen()
+            await self._hub.listen()
         except OSError as error:
-            message = f"The head, {self.node.facts.label}, cannot listen on port {settings.port}: {error.strerror}."
+            message = f"The head, {self._node.facts.label}, cannot listen on port {settings.port}: {error.strerror}."
             fix = "Set RLBOOT_PORT to a free port, on every node."
             raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="port-in-use")) from error
         if not settings.token:
             say("RLBOOT_TOKEN is not set, so the head trusts this job's network: the first node of each rank may join")
 
-    async def _gather(self) -> None:
-        node = self.node
-        reminder = node.background(self.remind(lambda: f"still waiting for {self._missing()}"))
-        try:
-            await within(node.settings.join_timeout, self.hub.complete.wait())
-        except TimeoutError:
-            message = f"The head waited {node.settings.join_timeout:g} s for {self._missing()}, which never came."
-            fix = f"Check that each started and can reach port {node.settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
-            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
-        reminder.cancel()
+    async def _wait_for_latecomers(self, verdict: Verdict) -> None:
+        if self._hub.missing() and (seconds := _SECONDS_FOR_LATECOMERS.get(verdict.outcome)):
+            say(f"waiting up to {seconds} s to give the verdict to {self._missing()}")
+            with suppress(OSError):  # a TimeoutError is one too
+                await self._hub.listen()
+                await within(min(seconds, self._node.settings.join_timeout), self._hub.complete.wait())
 
-    async def _workers_stacks(self) -> list[tuple[Facts, str]]:
-        self.hub.announce(topics.STALL, True)
-        dumps = await self.hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
-        return [(self.hub.peers[rank].facts, text) for rank, text in dumps.items()]
+    def _welcome(self, attempt: Attempt, peer: Peer) -> None:
+        joined = count(len(self._hub.peers) + 1, "node")
+        say(f"{peer.facts.label} joined from {peer.facts.address}: {joined} of {self._nodes}")
+        attempt.background(_watch(attempt, peer))
 
-    def _welcome(self, peer: Peer) -> None:
-        joined = count(len(self.hub.peers) + 1, "node")
-        say(f"{peer.facts.label} joined from {peer.facts.address}: {joined} of {self.membership.nodes}")
-        self.node.background(self._heed(peer))
+    def _missing(self) -> str:
+        return listing([node_label(rank, self._node.cluster.host(rank)) for rank in self._hub.missing()])
 
-    async def _heed(self, peer: Peer) -> None:
-        self.node.decide(await peer.channel.hear(topics.ALARM))
 
-    def _lose(self, worker: Facts, reason: str) -> None:
-        self.node.decide(lost(worker.label, reason))
+async def _watch(attempt: Attempt, peer: Peer) -> None:
+    attempt.decide(await peer.channel.hear_unless_lost(topics.ALARM) or role.lost(peer.channel))

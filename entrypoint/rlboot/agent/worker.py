@@ -1,101 +1,114 @@
 """A worker lends its machine to the job, and ends as the head says."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from contextlib import suppress
 
-from rlboot.agent import topics
-from rlboot.agent.base import Role, announce, lost
+from rlboot.agent import role
+from rlboot.link import topics
 from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
 from rlboot.link.dialer import Dialer
 from rlboot.link.handshake import RefusedError
+from rlboot.link.topics import Decision, Summary
+from rlboot.specs import report as reports
 from rlboot.specs.facts import Facts
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
-from rlboot.state import Node
-from rlboot.supervisor import stacks
+from rlboot.state import Attempt, Node
+from rlboot.supervisor import Supervisor, stacks
 from rlboot.system.network import endpoint
 from rlboot.util.console import say
 from rlboot.util.deadline import within
 from rlboot.util.wording import node_label
 
 # Long enough for the head to answer across one broken connection.
-_SECONDS_FOR_THE_HEADS_WORD = SECONDS_TO_REDIAL + 2
+_SECONDS_FOR_THE_HEADS_ANSWER = SECONDS_TO_REDIAL + 2
 
 
-class Worker(Role):
-    def __init__(self, node: Node, arguments: Sequence[str]) -> None:
-        super().__init__(node, arguments)
-        self._head = f"the head, {node_label(0, node.cluster.head)}"
+class Worker:
+    def __init__(self, node: Node, nodes: int) -> None:
+        host = node.cluster.head or ""
+        self._node, self._address = node, endpoint(host, node.settings.port)
+        self._dialer = Dialer(host, role.membership(node, nodes), node.settings, self._facts_at)
         self._channel: Channel | None = None
+        self._has_the_heads_verdict = False
 
-    @abstractmethod
-    async def work(self, channel: Channel) -> None:
-        """This node's part in the job."""
+    async def connect(self, attempt: Attempt) -> None:
+        if not self._channel:
+            await self._node.find_gpus()
+            say(f"looking for the head at {self._address}")
+            with attempt.reminding(lambda: f"still waiting for the head at {self._address}: {self._dialer.obstacle}"):
+                self._channel = self._node.link = await self._join(self._node.settings.join_timeout)
+        self._channel.begin(attempt.number)
+        for duty in (_await_the_verdict, _answer_the_roll_call, _send_stacks):
+            attempt.background(duty(attempt, self._channel))
 
-    async def wind_down(self, verdict: Verdict) -> None:
-        """End the job, if it runs on this node."""
+    async def gather(self, attempt: Attempt) -> None:
+        if self._channel:
+            self._channel.post(topics.PREPARED, True)
+        attempt.gathered.set()
 
-    async def steps(self) -> None:
-        node = self.node
-        with node.phases.timing("gather"):
-            await node.find_gpus()
-            channel = self._channel = await self._join()
-            for duty in (self._obey, self._answer_roll_call, self._show_stacks):
-                node.background(duty(channel))
-            await node.prepare()
-            channel.post(topics.PREPARED.message(True))
-        await self.work(channel)
+    async def confirm(self, attempt: Attempt, ending: Verdict) -> Verdict:
+        return ending
 
-    async def conclude(self, cause: Verdict) -> Verdict:
-        report, channel = self.node.report(cause), self._channel
+    async def agree(self, attempt: Attempt) -> Verdict:
+        own, verdict = attempt.verdict.result(), None
+        if not self._channel and own.outcome == Outcome.STOPPED.label:
+            with suppress(VerdictError):
+                self._channel = await self._join(role.SECONDS_TO_SPREAD_A_STOP)
+        if self._channel:
+            self._channel.post(topics.ALARM, own)
+            verdict = await self._channel.hear_unless_lost(topics.VERDICT, _SECONDS_FOR_THE_HEADS_ANSWER)
+        if verdict and verdict.exit_code:
+            attempt.report(verdict).write(self._node.output)  # in case the platform kills this node before the end
+        self._has_the_heads_verdict = bool(verdict)
+        return verdict or own
+
+    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
+        node, channel, decision = self._node, self._channel, None
+        if channel and self._has_the_heads_verdict:
+            channel.post(topics.STOPPED, Summary(was_idle, channel.recent_gap))
+            decision = await channel.hear_unless_lost(topics.DECISION)
+        decision = decision or Decision(supervisor.report(verdict))
+        if decision.tries_again:
+            say(f"attempt {attempt.number} failed: {verdict.message} Trying again.")
+            return decision
+        # On a shared disk, the report that is there may be the job's own, in which this node had no part.
+        is_an_outsider = not channel and (node.output / reports.FILE).exists()
+        decision.report.write(node.output, f"report-node-{attempt.rank}.json" if is_an_outsider else reports.FILE)
+        node.contract.record(decision.report.verdict)
         if channel:
-            channel.post(topics.ALARM.message(cause))
-            if ruling := await channel.hear_unless_lost(topics.VERDICT, _SECONDS_FOR_THE_HEADS_WORD):
-                report = self.node.report(ruling)
-                report.write(self.node.output)  # in case the platform kills this node while the job winds down
-                await self.wind_down(ruling)
-                report = await channel.hear_unless_lost(topics.REPORT) or report
-        report.write(self.node.output)
-        announce(report.verdict, self.node.contract)
-        if channel:
-            channel.post(topics.FAREWELL.message(True))
+            channel.post(topics.FAREWELL, True)
             channel.close()
-        return report.verdict
+        return decision
 
-    async def _join(self) -> Channel:
-        node, host = self.node, self.node.cluster.head or ""
-        dialer = Dialer(host, self.membership, node.settings, self._facts_at)
-        say(f"looking for the head at {endpoint(host, node.settings.port)}")
-        reminder = node.background(self.remind(lambda: f"still waiting for {self._head}: {dialer.obstacle}"))
+    async def _join(self, timeout: float) -> Channel:
+        node = self._node
         try:
-            return await within(node.settings.join_timeout, dialer.join(self._lose_head))
+            return await within(timeout, self._dialer.join())
         except TimeoutError:
-            message = f"Port {node.settings.port} of {self._head}, stayed out of reach for"
-            message += f" {node.settings.join_timeout:g} s: {dialer.obstacle}."
+            message = f"Could not connect to the head, {node_label(0, node.cluster.head)}, at {self._address}"
+            message += f" within {timeout:g} s: {self._dialer.obstacle}."
             fix = "Check that the head started and that the port is open, or raise RLBOOT_JOIN_TIMEOUT."
             raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="head-unreachable")) from None
         except RefusedError as reason:
-            message = f"The link from {node.facts.label} to {self._head}, was refused: {reason}."
-            fix = "Give every node of a job the same settings, and a rank of its own."
+            message = f"The link from {node.facts.label} to the head at {self._address} was refused: {reason}."
+            fix = "Start all nodes of a job together, with the same image and settings, and each with its own rank."
             raise VerdictError(Outcome.NOT_FORMED.because(message, fix)) from None
-        finally:
-            reminder.cancel()
 
     def _facts_at(self, socket_address: str) -> Facts:
-        self.node.settle_on(socket_address)
-        return self.node.facts
+        self._node.set_address(socket_address)
+        return self._node.facts
 
-    def _lose_head(self, reason: str) -> None:
-        self.node.decide(lost(self._head, reason))
 
-    async def _obey(self, channel: Channel) -> None:
-        self.node.decide(await channel.hear(topics.VERDICT))
+async def _await_the_verdict(attempt: Attempt, channel: Channel) -> None:
+    attempt.decide(await channel.hear_unless_lost(topics.VERDICT) or role.lost(channel))
 
-    async def _answer_roll_call(self, channel: Channel) -> None:
-        if await channel.hear(topics.ROLL_CALL) and self.node.suspect:
-            self.node.decide(self.node.suspect)
-        else:
-            channel.post(topics.PRESENT.message(True))
 
-    async def _show_stacks(self, channel: Channel) -> None:
-        await channel.hear(topics.STALL)
-        channel.post(topics.STACKS.message(await stacks.dump(self.node)))
+async def _answer_the_roll_call(attempt: Attempt, channel: Channel) -> None:
+    if await channel.hear(topics.ROLL_CALL) and attempt.suspect:
+        attempt.decide(attempt.suspect)
+    else:
+        channel.post(topics.PRESENT, True)
+
+
+async def _send_stacks(attempt: Attempt, channel: Channel) -> None:
+    await channel.hear(topics.STALL)
+    channel.post(topics.STACKS, await stacks.dump(attempt))

@@ -16,6 +16,7 @@ from rlboot.link.wire import Connection, WireError
 from rlboot.specs.facts import Facts
 from rlboot.specs.settings import Settings
 from rlboot.util.deadline import within
+from rlboot.util.wording import node_label
 
 _SECONDS_TO_CONNECT = 5
 _SECONDS_TO_RECONNECT = 1
@@ -30,13 +31,13 @@ class Dialer:
         self._keeper: asyncio.Task[None] | None = None
         self.obstacle = "its name does not resolve"
 
-    async def join(self, on_lost: Callable[[str], None]) -> Channel:
+    async def join(self) -> Channel:
         """Keeps trying until it is cancelled, or the head refuses this node."""
         started = time.monotonic()
         while True:
             for address in await self._resolve():
                 if connection := await self._dial(address, is_redial=False):
-                    channel = Channel(self._settings.lost_timeout, on_lost)
+                    channel = Channel(node_label(0, self._head), self._settings.lost_timeout)
                     self._keeper = asyncio.create_task(self._keep(channel, connection))
                     return channel
             await asyncio.sleep(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + (time.monotonic() - started) / 50))
@@ -44,7 +45,7 @@ class Dialer:
     async def _keep(self, channel: Channel, connection: Connection) -> None:
         await channel.serve(connection)
         with suppress(RefusedError):  # another head has the address now, so ours is lost
-            while not channel.lost.is_set():
+            while not channel.loss.done():
                 if again := await self._dial(connection.remote_address, is_redial=True):
                     await channel.serve(again)
                 await asyncio.sleep(_SHORTEST_PAUSE)
@@ -56,9 +57,11 @@ class Dialer:
             connection = Connection(*await within(timeout, opening))
         except OSError as error:
             refused = isinstance(error, ConnectionRefusedError)
-            self.obstacle = f"nothing listens there on {address}" if refused else f"{address} does not answer"
+            self.obstacle = "connection refused" if refused else f"{address} does not answer"
             return None
-        hello = Hello(self._membership, self._facts_at(connection.local_address), self._process, is_redial)
+        hello = Hello(
+            self._membership, self._facts_at(connection.local_address), self._process, is_redial, handshake.PROTOCOL
+        )
         try:
             greeting = handshake.as_worker(connection, self._settings.token, hello)
             await within(handshake.SECONDS_ALLOWED, greeting)
@@ -66,7 +69,7 @@ class Dialer:
             connection.close()
             if not isinstance(error, WireError | TimeoutError):
                 raise
-            self.obstacle = f"what listens there on {address} does not answer as rlboot"
+            self.obstacle = f"the program that listens on {address} is not rlboot"
             return None
         return connection
 

@@ -1,7 +1,7 @@
 """How a connection becomes a link.
 
-    head    challenge   a fresh nonce
-    worker  hello       who it is, its own nonce, and its proof of the token
+    head    challenge   its protocol's version, and a fresh nonce
+    worker  hello       who it is, its protocol's version, its own nonce, and its proof of the token
     head    welcome     the head's proof; or `refused`, with the reason
 
 The token itself never crosses the network.
@@ -17,6 +17,8 @@ from rlboot.link.wire import LARGEST_GREETING, Connection, WireError, encode
 from rlboot.specs.facts import Facts
 from rlboot.util.records import Record, decode
 
+PROTOCOL = 2  # of the messages after the handshake, which itself stays as it is
+ANOTHER_VERSION = "the two nodes have different versions of rlboot"
 SECONDS_ALLOWED = 10
 
 
@@ -39,6 +41,7 @@ class Hello:
     facts: Facts
     process: str  # random for each start of rlboot: it tells a redial from a second node with the same rank
     is_redial: bool
+    protocol: int = 1
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,14 @@ def derive(token: str, purpose: str) -> str:
     return hmac.new(key, purpose.encode(errors="replace"), hashlib.sha256).hexdigest()
 
 
-async def as_head(connection: Connection, token: str | None, vet: Callable[[Hello], None]) -> Hello:
-    """`vet` raises RefusedError for a worker that must not join."""
-    nonce = secrets.token_hex(16)
+async def as_head(connection: Connection, token: str | None, admit: Callable[[Hello], None]) -> Hello:
+    """`admit` raises RefusedError for a worker that must not join."""
+    nonce = f"{PROTOCOL}:{secrets.token_hex(16)}"
     connection.send(encode("challenge", nonce))
     signed = await _expect(connection, "hello", _SignedHello)
     try:
         _verify(signed.proof, _proof(token, "worker", nonce, signed.nonce))
-        vet(signed.hello)
+        admit(signed.hello)
     except RefusedError as reason:
         connection.send(encode("refused", str(reason)))
         raise
@@ -72,6 +75,8 @@ async def as_worker(connection: Connection, token: str | None, hello: Hello) -> 
     challenge, nonce = await _expect(connection, "challenge", str), secrets.token_hex(16)
     connection.send(encode("hello", _SignedHello(hello, nonce, _proof(token, "worker", challenge, nonce))))
     _verify(await _expect(connection, "welcome", str), _proof(token, "head", challenge, nonce))
+    if not challenge.startswith(f"{PROTOCOL}:"):
+        raise RefusedError(ANOTHER_VERSION)
 
 
 async def _expect(connection: Connection, wanted: str, kind: type[Record]) -> Record:

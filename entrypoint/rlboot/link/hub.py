@@ -1,4 +1,4 @@
-"""The head's end of the link: admit one worker for each rank, and turn everything else away."""
+"""The head's end of the link: admit one worker for each rank, and refuse everything else."""
 
 import asyncio
 from collections.abc import Callable
@@ -26,14 +26,10 @@ class Peer:
 
 
 class Hub:
-    def __init__(
-        self,
-        membership: Membership,
-        settings: Settings,
-        on_join: Callable[[Peer], None],
-        on_lost: Callable[[Facts, str], None],
-    ) -> None:
-        self._membership, self._settings, self._on_join, self._on_lost = membership, settings, on_join, on_lost
+    def __init__(self, membership: Membership, settings: Settings) -> None:
+        self._membership, self._settings, self._attempt = membership, settings, 1
+        self.on_join: Callable[[Peer], None] = lambda _peer: None
+        self.on_misfit: Callable[[str], None] = lambda _reason: None  # a node of this job that can never join it
         self.peers: dict[int, Peer] = {}
         # The head's own address, as the first worker reached it.
         self.first_contact: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -46,16 +42,31 @@ class Hub:
             self.complete.set()
 
     async def listen(self) -> None:
-        self._server = await asyncio.start_server(self._greet, port=self._settings.port, backlog=_MOST_STRANGERS)
+        if not self._server:
+            self._server = await asyncio.start_server(self._greet, port=self._settings.port, backlog=_MOST_STRANGERS)
+
+    def begin(self, attempt: int) -> None:
+        self._attempt, self._announced = attempt, []
+        for peer in self.peers.values():
+            peer.channel.begin(attempt)
+
+    @property
+    def members(self) -> tuple[Facts, ...]:
+        return tuple(peer.facts for _rank, peer in sorted(self.peers.items()))
 
     def missing(self) -> list[int]:
         return [rank for rank in range(1, self._membership.nodes) if rank not in self.peers]
 
     def announce(self, topic: Topic[Record], value: Record) -> None:
         """Post to every worker, those that join later included."""
-        self._announced.append(topic.message(value))
+        self._announced.append(topic.message(self._attempt, value))
         for peer in self.peers.values():
-            peer.channel.post(self._announced[-1])
+            peer.channel.post_encoded(self._announced[-1])
+
+    async def await_all(self, topic: Topic[Record]) -> None:
+        """Never returns if a worker is lost first. Whoever watches for that cancels the wait."""
+        for peer in list(self.peers.values()):
+            await peer.channel.hear(topic)
 
     async def collect(self, topic: Topic[Record], timeout: float | None = None) -> dict[int, Record]:
         """Each worker's post on a topic, by rank. Workers that are lost, or too late, are left out."""
@@ -80,9 +91,7 @@ class Hub:
             greeting = handshake.as_head(connection, self._settings.token, self._admit)
             hello = await within(handshake.SECONDS_ALLOWED, greeting)
         except (RefusedError, WireError, TimeoutError) as reason:
-            self._complain(
-                f"turned away a connection from {connection.remote_address}: {str(reason) or 'it was silent'}"
-            )
+            self._complain(f"refused a connection from {connection.remote_address}: {str(reason) or 'it was silent'}")
             connection.close()
             return
         finally:
@@ -101,15 +110,20 @@ class Hub:
             raise RefusedError(f"it is rank {facts.rank} of {theirs.nodes} nodes, but the head's job has {ours.nodes}")
         if holder := self.peers.get(facts.rank):
             if holder.process != hello.process:
-                raise RefusedError(f"rank {facts.rank} is already taken, by {holder.facts.name}")
+                raise RefusedError(
+                    f"rank {facts.rank} is already taken, by {holder.facts.name}, or this node was restarted"
+                )
             return
         if hello.is_redial:
             raise RefusedError("it belongs to an earlier run of this job")
-        channel = Channel(self._settings.lost_timeout, lambda reason: self._on_lost(facts, reason))
+        if hello.protocol != handshake.PROTOCOL:
+            self.on_misfit(f"The image on {facts.label} is not the head's: it has another version of rlboot.")
+            raise RefusedError(handshake.ANOTHER_VERSION)
+        channel = Channel(facts.label, self._settings.lost_timeout, self._attempt)
         self.peers[facts.rank] = Peer(facts, hello.process, channel)
         for message in self._announced:
-            channel.post(message)
-        self._on_join(self.peers[facts.rank])
+            channel.post_encoded(message)
+        self.on_join(self.peers[facts.rank])
         if len(self.peers) == ours.nodes - 1:
             self.complete.set()
 

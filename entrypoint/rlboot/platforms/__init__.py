@@ -2,32 +2,39 @@
 
 from dataclasses import replace
 
+from rlboot.platforms import (
+    azureml,
+    batch,
+    kubernetes,
+    manual,
+    ray,
+    sagemaker,
+    skypilot,
+    slurm,
+    torch,
+    tractorun,
+    vertex,
+)
 from rlboot.platforms.base import Cluster, Contract, Platform, Surroundings, disagreement
-from rlboot.util.plugins import offered_as
 
 __all__ = ["PLATFORMS", "Cluster", "Contract", "Surroundings", "contract_of", "discover", "platform_of"]
 
 # The first with a marker present decides. What is wrong there is an error, never a reason to try the next.
-_ORDER = (
-    "manual",
-    "ray",  # a script that has started its own cluster means it
-    "sagemaker",
-    "tractorun",
-    "skypilot",  # on Slurm, it leaves Slurm's variables set
-    "slurm",
-    "batch",
-    "vertex",
-    "azureml",
-    "kubeflow",  # its pods also have JOB_COMPLETION_INDEX
-    "lws",
-    "indexed_job",
-    "*",  # any module that is not named here
-    "torch",  # several of the above set its variables too, with other meanings
-    "single",
-)
-_BY_MODULE = offered_as("PLATFORM", __name__)
-PLATFORMS: tuple[Platform, ...] = tuple(
-    _BY_MODULE[module] for module in sorted(_BY_MODULE, key=lambda name: _ORDER.index(name if name in _ORDER else "*"))
+PLATFORMS: tuple[Platform, ...] = (
+    manual.PLATFORM,
+    ray.PLATFORM,  # a script that has started its own cluster means it
+    sagemaker.PLATFORM,
+    tractorun.PLATFORM,
+    skypilot.PLATFORM,  # on Slurm, it leaves Slurm's variables set
+    slurm.PLATFORM,
+    batch.PLATFORM,
+    vertex.PLATFORM,
+    azureml.PLATFORM,
+    kubernetes.KUBEFLOW,  # its pods also have JOB_COMPLETION_INDEX
+    kubernetes.LEADER_WORKER_SET,
+    kubernetes.INDEXED_JOB,
+    torch.PLATFORM,  # several of the above set its variables too, with other meanings
+    manual.SINGLE,
 )
 
 

@@ -200,7 +200,7 @@ def parse_json(text: str | bytes, source: str) -> Any:
     try:
         return json.loads(text.lstrip("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{source} is not valid JSON ({error}).", "Check that it arrived whole.") from error
+        raise UsageError(f"{source} is not valid JSON ({error}).", "Check that it is not truncated.") from error
 
 
 def json_object(value: object, source: str) -> dict[str, Any]:

@@ -168,7 +168,19 @@ def _shared_memory(survey: Survey) -> Finding | None:
     )
 
 
+def _output(survey: Survey) -> Finding | None:
+    for member in survey.members:
+        if member.output_error:
+            return problem(
+                f"The report could not be written on {member.label}, in {member.output_error}.",
+                "Set RLBOOT_OUTPUT to a folder that is writable and has free space.",
+                is_certain=not member.rank,  # a worker's is only a copy
+            )
+    return None
+
+
 CHECKS = (
+    Check("output", "The head cannot write to `RLBOOT_OUTPUT`. A worker that cannot gets a warning.", _output),
     Check("image", "Nodes run different images, or different versions.", _same_image),
     Check("rehearse", "Only some nodes rehearse.", _same_mode),
     Check("gpu", "No node has a GPU, and the job is a GPU image's trainer. Any other job gets a warning.", _some_gpu),

@@ -1,11 +1,12 @@
 """demands.py: list the tasks, actors and placement groups for which Ray has found no room."""
 
-import json
 import os
 from collections.abc import Iterator
 
 from ray._raylet import GcsClient
 from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
+
+from rlboot.probes import answer
 
 _SECONDS_ALLOWED = 5
 
@@ -20,4 +21,4 @@ def pending() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print("ANSWER", json.dumps([demand[:300] for demand in pending()][:100]))
+    answer([demand[:300] for demand in pending()][:100])

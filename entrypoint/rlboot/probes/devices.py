@@ -3,7 +3,6 @@
 DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer lists what failed.
 """
 
-import json
 import sys
 import time
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlboot.probes import answer
 from rlboot.probes.tester import SECONDS_FOR_ALL_REDUCE, SECONDS_TO_COMPUTE, Tester
 
 _SECONDS_TO_FREE_THE_GPUS = 60
@@ -53,11 +53,12 @@ def main(nodes: int, device: str, tests: list[str]) -> None:
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             actor = ray.remote(Tester).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=there)
             testers.append((actor.remote(device, gpus), node["NodeManagerAddress"]))
+    answer(tests[0])
     failure = run_tests(testers, tests)
+    answer([failure] if failure else [])
     for tester, _address in testers:
         ray.kill(tester)
     wait_for_free_gpus()
-    print("ANSWER", json.dumps([failure] if failure else []))
 
 
 def wait_for_free_gpus() -> None:

@@ -1,10 +1,11 @@
 """fetch_code.py ARCHIVE FOLDER REGION: unpack an archive, from S3 or a file. The answer is true, or what went wrong."""
 
-import json
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from rlboot.probes import answer
 
 
 def unpack(archive: Path, folder: str) -> None:
@@ -29,6 +30,6 @@ if __name__ == "__main__":
     try:
         fetch(*sys.argv[1:])
     except Exception as error:  # boto3, tarfile and the disk each have their own
-        print("ANSWER", json.dumps(f"{type(error).__name__}: {error}"[:500]))
+        answer(f"{type(error).__name__}: {error}"[:500])
     else:
-        print("ANSWER true")
+        answer(True)

@@ -1,12 +1,13 @@
 """nodes.py NODES GPUS: wait until Ray has that many living nodes and GPUs, and give each node's GPU count."""
 
-import json
 import os
 import sys
 import time
 from collections.abc import Callable
 
 import ray
+
+from rlboot.probes import answer
 
 _POLL_SECONDS = 0.1
 
@@ -40,6 +41,7 @@ if __name__ == "__main__":
     while len(found := count()) < nodes or sum(found) < gpus:
         if found != last:
             print(f"Ray has {len(found)} of {nodes} nodes, and {sum(found)} of {gpus} GPUs", flush=True)
+            answer(found)
         last = found
         time.sleep(_POLL_SECONDS)
-    print("ANSWER", json.dumps(found))
+    answer(found)

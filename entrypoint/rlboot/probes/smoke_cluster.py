@@ -4,13 +4,13 @@ DEVICE is `cuda`, or `cpu` in a rehearsal. The answer has `passed` and `detail`.
 """
 
 import importlib
-import json
 import sys
 from collections import Counter
 from typing import Any
 
 import ray
 
+from rlboot.probes import answer
 from rlboot.probes.devices import wait_for_free_gpus
 from rlboot.system import network
 from rlboot.util.wording import count
@@ -74,4 +74,4 @@ def main(device: str, check: str, arguments: list[str]) -> tuple[bool, str]:
 
 if __name__ == "__main__":
     passed, detail = main(sys.argv[1], sys.argv[2], sys.argv[3:])
-    print("ANSWER", json.dumps({"passed": passed, "detail": detail}))
+    answer({"passed": passed, "detail": detail})

@@ -3,6 +3,8 @@
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlboot.probes import answer
+
 _BYTES = 1024 * 1024  # too many to travel inside the call itself
 
 
@@ -18,4 +20,4 @@ if __name__ == "__main__":
         signed, load = (
             ray.remote(sign).options(num_cpus=0, num_returns=2, scheduling_strategy=there).remote(signed, load)
         )
-    print("ANSWER", len(set(ray.get(signed))))
+    answer(len(set(ray.get(signed))))

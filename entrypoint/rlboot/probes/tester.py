@@ -3,10 +3,11 @@
 The answer lists what failed. `devices.py` runs the same class as a Ray actor.
 """
 
-import json
 import socket
 import sys
 from datetime import timedelta
+
+from rlboot.probes import answer
 
 SECONDS_TO_COMPUTE = 480
 SECONDS_FOR_ALL_REDUCE = 180
@@ -48,10 +49,14 @@ class Tester:
 
 
 def main(device: str, gpus: str, meeting_point: str, rank: str, size: str, *tests: str) -> dict[str, str] | None:
+    import torch  # noqa: F401 (without it, no test has begun)
+
     tester, test = Tester(device, int(gpus)), tests[0]
     try:
+        answer(test)
         tester.compute("gpu-test" in tests)
         if (test := "all-reduce") in tests:
+            answer(test)
             tester.all_reduce(meeting_point, int(rank), int(size))
     except (RuntimeError, ValueError, AssertionError) as error:
         return {"test": test, "error": str(error)[-2000:]}
@@ -59,4 +64,4 @@ def main(device: str, gpus: str, meeting_point: str, rank: str, size: str, *test
 
 
 if __name__ == "__main__":
-    print("ANSWER", json.dumps(list(filter(None, [main(*sys.argv[1:])]))), flush=True)
+    answer(list(filter(None, [main(*sys.argv[1:])])))

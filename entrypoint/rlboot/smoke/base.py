@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot import probes
 from rlboot.explain.explainer import explain_text
 from rlboot.system.processes import describe_exit
 from rlboot.util import console
@@ -55,6 +56,12 @@ def output_of(command: Sequence[str], env: Mapping[str, str] | None = None, *, s
     if child.returncode:
         raise FailedError(f"it {describe_exit(child.returncode)}: {_last_words(text)}")
     return text
+
+
+def answer_of(probe: str, *arguments: str) -> object:
+    with probes.asking(os.environ) as (env, read_answer):
+        output_of([*probes.command(probe), *arguments], env)
+        return read_answer()
 
 
 def _last_words(output: str) -> str:

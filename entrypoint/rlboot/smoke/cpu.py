@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from rlboot import probes, trainers
+from rlboot import trainers
 from rlboot.smoke import training
-from rlboot.smoke.base import Check, FailedError, is_on_the_head, output_of
+from rlboot.smoke.base import Check, FailedError, answer_of, is_on_the_head
 from rlboot.specs.image import Image
 from rlboot.util.wording import count
 
@@ -18,7 +18,7 @@ def checks(image: Image) -> Iterator[Check]:
 
 
 def _cluster() -> str:
-    nodes, reached = int(os.environ["RLBOOT_NODES"]), probes.reply_in(output_of(probes.command("smoke_nodes"))).answer
+    nodes, reached = int(os.environ["RLBOOT_NODES"]), answer_of("smoke_nodes")
     if reached != nodes:
         raise FailedError(f"a Ray object reached {reached} of {count(nodes, 'node')}")
     return f"a Ray object passed through {count(nodes, 'node')}"

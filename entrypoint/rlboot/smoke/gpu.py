@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from rlboot import probes
 from rlboot.smoke import training
-from rlboot.smoke.base import Check, FailedError, is_on_the_head, output_of
+from rlboot.smoke.base import Check, FailedError, answer_of, is_on_the_head
 from rlboot.specs.image import Image
 
 
@@ -23,12 +22,12 @@ def checks(image: Image) -> Iterator[Check]:
 
 
 def in_ray_actors(device: str, check: str, *arguments: str) -> str:
-    reply = probes.reply_in(output_of([*probes.command("smoke_cluster"), device, check, *arguments]))
-    if not isinstance(reply.answer, dict):
-        raise FailedError(f"the check gave no answer: {reply.last_words}")
-    if not reply.answer["passed"]:
-        raise FailedError(reply.answer["detail"])
-    return str(reply.answer["detail"])
+    answer = answer_of("smoke_cluster", device, check, *arguments)
+    if not isinstance(answer, dict):
+        raise FailedError("the check ended without a result")
+    if not answer["passed"]:
+        raise FailedError(answer["detail"])
+    return str(answer["detail"])
 
 
 def _devices(image: Image) -> str:

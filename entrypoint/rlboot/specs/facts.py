@@ -19,6 +19,7 @@ class Facts:
     gpus: Gpus
     shared_memory: int
     address: str = ""
+    output_error: str | None = None  # why its output folder cannot be written
 
     @property
     def label(self) -> str:

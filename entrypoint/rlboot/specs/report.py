@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rlboot.specs.verdict import Verdict
 from rlboot.util.files import save_or_warn
 
 SCHEMA = 1
+FILE = "report.json"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,21 @@ class Report:
     swallowed_errors: int = 0
     metrics: tuple[Step, ...] = ()
     model: str | None = None
+    saved_step: int | None = None
 
     def as_json(self) -> str:
         fields = asdict(self)
         return json.dumps({"schema": SCHEMA, **fields.pop("verdict"), **fields}, indent=2)
 
-    def write(self, folder: Path) -> bool:
-        return save_or_warn(folder / "report.json", self.as_json() + "\n")
+    def write(self, folder: Path, name: str = FILE) -> bool:
+        return save_or_warn(folder / name, self.as_json() + "\n")
+
+
+def set_aside(folder: Path) -> None:
+    """Before a node that ran no job writes its report: one of a job that did run is worth more, so it is kept."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if "job" in json.loads((folder / FILE).read_bytes())["phases"]:
+            (folder / FILE).replace(folder / "report-earlier.json")
 
 
 class Phases:

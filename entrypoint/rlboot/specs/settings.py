@@ -10,6 +10,8 @@ from typing import Any
 from rlboot.specs import folders
 from rlboot.specs.verdict import UsageError
 
+ON = ("1", "true", "yes", "on")
+
 
 def _port(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
@@ -31,9 +33,9 @@ def _seconds(least: float) -> Callable[[str], float]:
 
 
 def _switch(text: str) -> bool:
-    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+    if text.lower() not in (*ON, "0", "false", "no", "off"):
         raise ValueError("1 or 0")
-    return text.lower() in ("1", "true", "yes", "on")
+    return text.lower() in ON
 
 
 def _whole(text: str) -> int:
@@ -64,7 +66,7 @@ class Settings:
         None, str, "A secret that nodes must prove to each other. Ray's token derives from it.", shown="none"
     )
     job: str | None = _setting(
-        None, str, "A name for the job. Nodes of another are turned away.", shown="the platform's"
+        None, str, "A name for the job. Nodes of another job are refused.", shown="the platform's"
     )
     join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes.")
     lost_timeout: float = _setting(60, _seconds(2), "Seconds without a heartbeat after which a node is lost.")
@@ -75,14 +77,18 @@ class Settings:
         shown="the longer of 2 h and 5 times the longest silence so far",
     )
     stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
+    restarts: int = _setting(
+        0, _whole, "How often the job is tried again, on the same nodes, after Ray or the vLLM server has died."
+    )
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
     )
     model_dir: Path = _setting(folders.MODEL, Path, "The folder for the trained model, on the head.")
     rehearse: bool = _setting(False, _switch, "1 runs the job on CPUs.", shown="0")
     skip: frozenset[str] = _setting(frozenset(), _names, "Checks to skip, with commas between.", shown="none")
+    traceback: bool = _setting(False, _switch, "1 shows where each of rlboot's errors was raised.", shown="0")
     dashboard: str | None = _setting(
-        None, str, "The address for Ray's dashboard on the head. `ray job submit` needs 127.0.0.1.", shown="off"
+        None, str, "The address for Ray's dashboard on the head. Set it to 127.0.0.1 for `ray job submit`.", shown="off"
     )
     server_gpus: int | None = _setting(
         None, _whole, "TRL: how many GPUs the vLLM server gets. 0 is no server.", shown="by the cluster's shape"

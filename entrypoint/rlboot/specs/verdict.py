@@ -1,6 +1,6 @@
 """How a job can end. Every node of a cluster ends with the same verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 
@@ -10,8 +10,8 @@ class Outcome(Enum):
     BAD_USAGE = 64, "bad usage, setting or platform environment"
     REFUSED = 65, "refused by preflight: the job could not have worked"
     NOT_FORMED = 69, "the cluster did not form"
-    LOST = 70, "a node was lost, or Ray or the vLLM server on it"
-    NOT_EXPORTED = 74, "the trainer finished, but its model could not be exported"
+    LOST = 70, "a node was lost, or Ray or the vLLM server died on one"
+    NOT_EXPORTED = 74, "a model was due, and none was exported"
     STALLED = 75, "the job went silent"
     STOPPED = 143, "stopped from outside"
 
@@ -39,6 +39,9 @@ class Verdict:
     @property
     def sentence(self) -> str:
         return f"{self.message} {self.fix}".strip()
+
+    def plus(self, remark: str = "", fix: str = "") -> "Verdict":
+        return replace(self, message=f"{self.message} {remark}".strip(), fix=f"{self.fix} {fix}".strip())
 
 
 class VerdictError(Exception):

@@ -1,20 +1,17 @@
-"""Where each process on this node stands, for the post-mortem of a stalled job."""
+"""The stack of each process on this node, for the post-mortem of a stalled job."""
 
 import asyncio
-import atexit
-import os
 import re
 import shutil
-import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from rlboot.link.wire import LARGEST_MESSAGE
-from rlboot.state import Node
-from rlboot.system import stack_hook
-from rlboot.system.processes import Process, command_line
+from rlboot.state import Attempt
+from rlboot.system import ray_traces, stack_hook
+from rlboot.system.procfs import Process
 from rlboot.util.deadline import within
 
 SECONDS_ALLOWED = 8
@@ -22,29 +19,19 @@ _SECONDS_FOR_PY_SPY = 4
 _SECONDS_FOR_THE_HOOK = 0.5
 _AT_ONCE = 8
 _LONGEST_DUMP = LARGEST_MESSAGE * 2 // 5
-_RAYS_OWN = re.compile(r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/")
 
 
-def prepare(node: Node) -> None:
-    """Name the file to which this node's Python processes will write their stacks, when they are asked."""
-    with suppress(OSError):
-        handle, node.env[stack_hook.VARIABLE] = tempfile.mkstemp(prefix="rlboot-stacks-")
-        os.close(handle)
-        atexit.register(Path(node.env[stack_hook.VARIABLE]).unlink, missing_ok=True)
-
-
-async def dump(node: Node) -> str:
-    titles = {process: _title(process) for process in node.processes.descendants()}
-    titles = {process: title for process, title in titles.items() if not _RAYS_OWN.search(title)}
+async def dump(attempt: Attempt) -> str:
+    titles = {each: each.title for each in attempt.node.processes.descendants() if not ray_traces.is_rays_own(each)}
     stacks = {process: _kernel_view(process) for process in titles}
     slots, hook_file = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
 
     async def look_at(process: Process) -> None:
         async with slots:
-            stack = await _from_py_spy(node, process)
+            stack = await _from_py_spy(attempt, process)
         if not stack:
             async with hook_file:
-                stack = await _from_hook(node, process)
+                stack = await _from_hook(attempt, process)
         stacks[process] = stack or stacks[process]
 
     async def look_at_all() -> None:
@@ -55,7 +42,7 @@ async def dump(node: Node) -> str:
     with suppress(TimeoutError):
         await within(SECONDS_ALLOWED, look_at_all())
     sections = [f"=== {titles[process]} (pid {process.pid})\n{stack}\n" for process, stack in stacks.items()]
-    return "\n".join([f"Processes on {node.facts.label}\n", *_fitted(sections)])
+    return "\n".join([f"Processes on {attempt.node.facts.label}\n", *_fitted(sections)])
 
 
 def _fitted(sections: list[str]) -> list[str]:
@@ -67,23 +54,23 @@ def _fitted(sections: list[str]) -> list[str]:
     return [section[:limit] for section in sections]
 
 
-async def _from_py_spy(node: Node, process: Process) -> str:
+async def _from_py_spy(attempt: Attempt, process: Process) -> str:
     if program := shutil.which("py-spy"):
-        spied = await node.processes.run([program, "dump", f"--pid={process.pid}"], node.env, _SECONDS_FOR_PY_SPY)
+        spied = await attempt.node.processes.run(
+            [program, "dump", f"--pid={process.pid}"], attempt.env, _SECONDS_FOR_PY_SPY
+        )
         if spied.exit_code == 0:
             return spied.output[max(0, spied.output.find("\nThread ")) :].strip()  # its header has the command line
     return ""
 
 
-async def _from_hook(node: Node, process: Process) -> str:
-    folder = Path("/proc", str(process.pid))
+async def _from_hook(attempt: Attempt, process: Process) -> str:
     with suppress(OSError, KeyError):
-        file = Path(node.env[stack_hook.VARIABLE])
-        caught = int((folder / "status").read_text().partition("SigCgt:")[2].split()[0], 16)
-        if not caught >> (stack_hook.SIGNAL - 1) & 1:  # the signal would kill it
+        file = Path(attempt.env[stack_hook.VARIABLE])
+        if not process.catches(stack_hook.SIGNAL):  # the signal would kill it
             return ""
         file.write_bytes(b"")
-        os.kill(process.pid, stack_hook.SIGNAL)
+        process.send(stack_hook.SIGNAL)
         size, deadline = 0, time.monotonic() + _SECONDS_FOR_THE_HOOK
         while time.monotonic() < deadline and (not size or size != file.stat().st_size):
             size = file.stat().st_size
@@ -93,12 +80,5 @@ async def _from_hook(node: Node, process: Process) -> str:
 
 
 def _kernel_view(process: Process) -> str:
-    with suppress(OSError):
-        return f"No Python stack. The kernel has it in: {Path('/proc', str(process.pid), 'wchan').read_text()}"
-    return "No Python stack."
-
-
-def _title(process: Process) -> str:
-    """The program and its script, without arguments, which may hold a secret. Ray's actors name themselves here."""
-    program, *arguments = command_line(process)
-    return " ".join([program, *(word for word in arguments[:2] if word.endswith((".py", ".sh")))])[:200]
+    waits_in = process.read("wchan")
+    return f"No Python stack. It waits in the kernel's {waits_in}." if waits_in else "No Python stack."

@@ -1,29 +1,34 @@
 """Warn of a silent job, and in the end give up on it, saving what shows why it hung."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from rlboot import probes
 from rlboot.explain.causes import BY_ID
+from rlboot.link import topics
+from rlboot.link.hub import Hub
 from rlboot.specs.facts import Facts
 from rlboot.specs.verdict import Outcome, Verdict
-from rlboot.state import Node
+from rlboot.state import Attempt, Node
 from rlboot.supervisor import stacks
 from rlboot.supervisor.observer import Observer
-from rlboot.system.job import Job
+from rlboot.system.job import JobProcess
 from rlboot.util.console import say
 from rlboot.util.files import save_or_warn
 
 _FIRST_WARNING_SECONDS = 600
 _FOLDER = "stacks"
 
-WorkersStacks = Callable[[], Awaitable[list[tuple[Facts, str]]]]
+
+async def watch(attempt: Attempt, job: JobProcess, observer: Observer) -> None:
+    """Only the head, which hears the trainer and can ask for the workers' stacks, looks out for a stall."""
+    if isinstance(hub := attempt.node.link, Hub):
+        await until_stalled(attempt.node.settings.stall_timeout, job, observer)
+        attempt.decide(await _post_mortem(attempt, hub, observer))
 
 
-async def until_stalled(node: Node, job: Job, observer: Observer) -> None:
+async def until_stalled(timeout: float | None, job: JobProcess, observer: Observer) -> None:
     """Returns when the job has been silent for too long. Warnings come well before, at doubling intervals."""
-    silence, timeout = observer.silence, node.settings.stall_timeout
-    warned_at = 0.0
+    silence, warned_at = observer.silence, 0.0
     while True:
         await asyncio.sleep(min(1, silence.allowed / 10))
         if job.is_making_noise():
@@ -39,12 +44,14 @@ async def until_stalled(node: Node, job: Job, observer: Observer) -> None:
             say(f"warning: the job has been silent for {silence.seconds:.0f} s. {fate} (RLBOOT_STALL_TIMEOUT).")
 
 
-async def post_mortem(node: Node, observer: Observer, workers_stacks: WorkersStacks) -> Verdict:
-    silent = f"The job printed nothing for {observer.silence.seconds:.0f} s"
+async def _post_mortem(attempt: Attempt, hub: Hub, observer: Observer) -> Verdict:
+    node, silent = attempt.node, f"The job printed nothing for {observer.silence.seconds:.0f} s"
     folder = node.output / _FOLDER
     say(f"{silent}. Saving every node's stacks to {folder}.")
-    own, others, demands = await asyncio.gather(stacks.dump(node), workers_stacks(), _pending_demands(node))
-    dumps = [(node.facts, own), *others]
+    hub.announce(topics.STALL, True)
+    theirs = hub.collect(topics.STACKS, stacks.SECONDS_ALLOWED + 1)
+    own, others, demands = await asyncio.gather(stacks.dump(attempt), theirs, _pending_demands(attempt))
+    dumps = [(node.facts, own), *((hub.peers[rank].facts, text) for rank, text in others.items())]
     for member, text in dumps:
         save_or_warn(folder / f"node-{member.rank}.txt", text)
     return await _diagnose(node, observer, silent, dumps, demands)
@@ -67,15 +74,15 @@ async def _diagnose(
         message = f"{silent}, and asks Ray for resources that no node has free."
         evidence = "\n".join(demands[:5])
         return Outcome.STALLED.because(message, BY_ID["unschedulable"].fix, cause="unschedulable", evidence=evidence)
-    fix = f"See where it stood in {folder}. If it was healthy, raise RLBOOT_STALL_TIMEOUT; 0 is never."
+    fix = f"See its stacks in {folder}. If it was healthy, raise RLBOOT_STALL_TIMEOUT; 0 is never."
     return Outcome.STALLED.because(f"{silent} on {node.facts.label}. The cause is unknown.", fix)
 
 
-async def _pending_demands(node: Node) -> list[str]:
+async def _pending_demands(attempt: Attempt) -> list[str]:
     """What the job waits for Ray to give it, which is also saved."""
-    if node.trainer.runtime != "ray":
+    if (node := attempt.node).trainer.runtime != "ray":
         return []
-    answer = (await probes.run(node.processes, node.env, stacks.SECONDS_ALLOWED, "demands")).answer
+    answer = (await probes.run(node.processes, attempt.env, stacks.SECONDS_ALLOWED, "demands")).answer
     listed = (answer or ["None."]) if isinstance(answer, list) else ["Ray did not answer."]
     save_or_warn(node.output / _FOLDER / "ray-demands.txt", "\n".join(listed) + "\n")
     return answer if isinstance(answer, list) else []

@@ -1,113 +1,117 @@
-"""Launch the job, watch it, and end it."""
+"""The job on this node, for one attempt."""
 
 import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from rlboot.specs import launch
-from rlboot.specs.facts import Facts
 from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome, Verdict
-from rlboot.state import Node
-from rlboot.supervisor import stall
+from rlboot.state import Attempt
+from rlboot.supervisor import ending, stall, stopping
+from rlboot.supervisor.background import Background
+from rlboot.supervisor.ending import Failure
 from rlboot.supervisor.observer import Observer
-from rlboot.system.job import Job
+from rlboot.system import procfs, ray_traces
+from rlboot.system.job import JobProcess
 from rlboot.system.processes import describe_exit
 from rlboot.util.console import say
-from rlboot.util.wording import count
+from rlboot.util.wording import count, listing
 
-# When the cluster is broken there is nothing left for the job to save.
-_SECONDS_TO_END_A_DOOMED_JOB = 0.5
-_NOT_FOLLOWED = (
-    "the trainer was started in a way that rlboot cannot follow, so no model was exported."
-    " Start it with a recipe, `python -m verl.trainer.main_ppo` or `torchrun -m trl.scripts.grpo`."
-)
-
-
-def cluster_variables(gpus_by_node: Sequence[int]) -> dict[str, str]:
-    gpus = [number for number in gpus_by_node if number]
-    return {"RLBOOT_GPU_NODES": str(len(gpus)), "RLBOOT_GPUS_PER_NODE": str(min(gpus, default=0))}
+# After any ending but a stop, there is nothing left for the job to save.
+_SECONDS_TO_END_WHAT_IS_LEFT = 0.5
 
 
 class Supervisor:
-    def __init__(self, node: Node, workers_stacks: stall.WorkersStacks | None) -> None:
-        """Only the head, which can ask for the workers' stacks, looks out for a stall."""
-        self._node, self._workers_stacks = node, workers_stacks
-        self._job: Job | None = None
-        self._launch: launch.Launch | None = None
-        self._observer = Observer(node.trainer, node.settings.stall_timeout)
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._node = attempt, attempt.node
+        self._observer = Observer(attempt.node.trainer, attempt.node.settings.stall_timeout)
+        self._job: JobProcess | None = None
+        self._background: Background | None = None
+        attempt.node.signals.pass_on = self._pass_on
 
-    async def run_on_ray(
-        self, command: Sequence[str], gpus_by_node: Sequence[int], members: Sequence[Facts]
-    ) -> Verdict:
-        size = count(sum(gpus_by_node), "stand-in GPU" if self._node.settings.rehearse else "GPU")
-        say(f"Ray has {count(len(gpus_by_node), 'node')} and {size}. Starting the job.")
-        return await self.run(command, self._node.env | cluster_variables(gpus_by_node), members)
-
-    async def run(self, command: Sequence[str], env: Mapping[str, str], members: Sequence[Facts]) -> Verdict:
-        node = self._node
-        self._observer.silence.begin()
-        job = self._job = Job(node.processes, command, {**env, "RLBOOT_OUTPUT": str(node.output)}, self._observer.read)
-        node.background(self._observer.backlog.work_off())
-        watching = node.background(self._watch_for_a_stall(job))
-        exit_code = await job.wait()
+    async def run(self, command: Sequence[str], env: Mapping[str, str]) -> Verdict:
+        """Returns when the command has ended, and so has any work that it left running."""
+        attempt, observer = self._attempt, self._observer
+        env = {**env, "RLBOOT_OUTPUT": str(self._node.output)}
+        observer.silence.begin()
+        job = self._job = attempt.resources.enter_context(JobProcess(self._node.processes, command, env, observer.read))
+        background = self._background = Background(attempt, job, env, observer.read)
+        attempt.background(observer.backlog.work_off())
+        watching = attempt.background(stall.watch(attempt, job, observer))
+        exit_code = await job.exit_code()
+        failure = Failure("The job", exit_code) if exit_code else await background.wait()
         watching.cancel()
-        verdict = await self._judge(exit_code, members)
-        if record := node.env.get(launch.VARIABLE):
-            self._launch = launch.Launch.read(Path(record))
-            if not self._launch and self._observer.metrics:
-                say(f"warning: {_NOT_FOLLOWED}")
-        last_step = self._observer.last_step
-        return self._launch.amend(verdict, last_step) if self._launch else verdict
+        await job.last_output()
+        match ending.of(attempt.history.refresh(), failure):
+            case Failure() as failure:
+                return await self._explain(failure)
+            case Verdict() as verdict:
+                return verdict
+        return self._success(background.strays)
 
-    def forward(self, number: signal.Signals) -> None:
-        if self._job:
-            self._job.forward(number)
+    async def stop(self, verdict: Verdict) -> None:
+        """Also on a node that started no job: Ray may have put a submitted one there."""
+        node, grace = self._node, _SECONDS_TO_END_WHAT_IS_LEFT
+        if not (self._job or self._work().processes):
+            return
+        if verdict.outcome == Outcome.STOPPED.label:
+            grace = node.settings.stop_timeout
+            say(f"passing {node.signals.stop_signal.name} to the job, which has {grace:g} s to end")
+        with self._attempt.phases.timing("shutdown"):
+            await stopping.stop(self._work, node.signals.stop_signal, grace)
+            if self._background:
+                await self._background.last_output()
+            if self._job:
+                await self._job.last_output()
 
-    async def wind_up(self, report: Report, stop_signal: signal.Signals) -> Report:
-        """End what is left of the job, and write the report with the steps that it took."""
-        if self._job and report.verdict.outcome == Outcome.STOPPED.label:
-            self._write(report)  # in case the platform's patience is shorter than the job's
-        await self.end(report.verdict, stop_signal)
-        say(f"the report is {self._node.output / 'report.json'}")
-        return self._write(report)
+    def report(self, verdict: Verdict) -> Report:
+        """With all that is known once the job has stopped: its steps, its model, and what survives of it."""
+        observer, history = self._observer, self._attempt.history.refresh()
+        steps = {step.step: step for step in observer.metrics} | history.steps
+        if verdict.exit_code:
+            verdict = ending.with_what_survives(verdict, history)
+        elif not self._attempt.rank and (history.checked or observer.has_heard_the_trainer):
+            verdict = ending.with_the_model(verdict, history, observer.last_step, self._node.settings)
+        return replace(
+            self._attempt.report(verdict),
+            metrics=tuple(step for _number, step in sorted(steps.items())),
+            swallowed_errors=observer.swallowed_errors,
+            model=history.model.folder if history.model else None,
+        )
 
-    async def end(self, verdict: Verdict, stop_signal: signal.Signals) -> None:
-        node, grace = self._node, _SECONDS_TO_END_A_DOOMED_JOB
-        if self._job:
-            if verdict.outcome == Outcome.STOPPED.label:
-                grace = node.settings.stop_timeout
-                say(f"passing {stop_signal.name} to the job, which has {grace:g} s to end")
-            with node.phases.timing("shutdown"):
-                await self._job.end(stop_signal, grace)
+    def _work(self) -> stopping.Work:
+        everything = self._node.processes.descendants()
+        launchers = [each for each in everything if each.pid in self._attempt.history.refresh().running]
+        submitted = ray_traces.submitted_commands(everything)
+        own = [each for each in self._job.roots() if not ray_traces.is_rays_own(each)] if self._job else []
+        return stopping.Work(
+            processes=procfs.trees([*own, *submitted, *launchers], everything),
+            trainers=procfs.trees(launchers or submitted, everything),
+            launchers=launchers,
+        )
 
-    async def _watch_for_a_stall(self, job: Job) -> None:
-        if self._workers_stacks:
-            await stall.until_stalled(self._node, job, self._observer)
-            self._node.decide(await stall.post_mortem(self._node, self._observer, self._workers_stacks))
+    def _pass_on(self, number: signal.Signals) -> None:
+        if not stopping.pass_on(self._work(), number) and number != signal.SIGKILL:
+            say(f"warning: no process of the job on this node handles {number.name}, so it was not passed on")
 
-    async def _judge(self, exit_code: int, members: Sequence[Facts]) -> Verdict:
-        observer = self._observer
-        if exit_code == 0:
-            return Verdict(
-                "succeeded", 0, "The job finished.", observer.swallowed_warning() if observer.swallowed_errors else ""
-            )
-        ending = f"The job {describe_exit(exit_code)} on {self._node.facts.label}."
-        if not (found := await observer.backlog.explanation()):
-            is_kill = exit_code == 128 + signal.SIGKILL
-            hint = "That is often the kernel, short of memory." if is_kill else "See its output on that node."
-            return Verdict("failed", exit_code, f"{ending} The cause is unknown.", hint)
+    def _success(self, strays: Sequence[str]) -> Verdict:
+        verdict = Verdict("succeeded", 0, "The job finished.")
+        if self._observer.swallowed_errors:
+            verdict = verdict.plus(fix=self._observer.swallowed_warning())
+        if strays:
+            left = f"It left {count(len(strays), 'program')} running, which rlboot ended: {listing(strays, 4)}."
+            verdict = verdict.plus(left, "If any had work to finish, end the script with `wait`.")
+        return verdict
+
+    async def _explain(self, failure: Failure) -> Verdict:
+        what = f"{failure.subject} {describe_exit(failure.exit_code)} on {self._node.facts.label}."
+        if not (found := await self._observer.backlog.explanation()):
+            is_kill = failure.exit_code == 128 + signal.SIGKILL
+            hint = "That is often the kernel's out-of-memory killer." if is_kill else "See its output on that node."
+            return Verdict("failed", failure.exit_code, f"{what} The cause is unknown.", hint)
         # Ray marks a line from another node with that node's address.
-        origins = [
-            member.label for member in members if re.search(rf"ip={re.escape(member.address)}[,)]", found.evidence)
-        ]
+        members = self._attempt.members
+        origins = [each.label for each in members if re.search(rf"ip={re.escape(each.address)}[,)]", found.evidence)]
         summary = f"{found.summary.rstrip('.')}, on {origins[0]}." if origins else found.summary
-        return Verdict("failed", exit_code, f"{ending} {summary}", found.fix, found.cause, found.evidence)
-
-    def _write(self, report: Report) -> Report:
-        report = replace(report, metrics=self._observer.metrics, swallowed_errors=self._observer.swallowed_errors)
-        report = replace(report, model=self._launch.model if self._launch else None)
-        report.write(self._node.output)
-        return report
+        return Verdict("failed", failure.exit_code, f"{what} {summary}", found.fix, found.cause, found.evidence)

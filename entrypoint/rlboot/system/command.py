@@ -3,21 +3,18 @@
 import atexit
 import codecs
 import os
-import re
 import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from itertools import dropwhile
 from pathlib import Path
 
 from rlboot.specs import folders
 from rlboot.specs.verdict import UsageError
+from rlboot.system.procfs import SHELLS
+from rlboot.system.scripts import LARGEST_SCRIPT, script_place, script_text
 from rlboot.util.lines import decoded
-
-SHELLS = ("bash", "sh", "dash", "zsh")
-_LARGEST_SCRIPT = 1024 * 1024
 
 
 def resolve(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
@@ -37,27 +34,6 @@ def resolve(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
     return _startable([*words, *arguments[1:]], "TRAIN_SCRIPT")
 
 
-def script_in(command: Sequence[str]) -> str | None:
-    """The file that a shell or Python is given, or else the program itself."""
-    is_interpreted = command and re.fullmatch(rf"{'|'.join(SHELLS)}|python[\d.]*", Path(command[0]).name)
-    return next((word for word in (command[1:2] if is_interpreted else command[:1]) if not word.startswith("-")), None)
-
-
-def without_env(command: Sequence[str]) -> list[str]:
-    """The program and its arguments, out from behind any `env NAME=VALUE`."""
-    words = [part for word in command[:2] for part in (word.split() if word.startswith("-S ") else [word])]
-    return list(dropwhile(lambda word: Path(word).name in ("env", "-S") or "=" in word, [*words, *command[2:]]))
-
-
-def script_text(word: str) -> str:
-    """The text of the script that a word of a command names, or nothing if it names none."""
-    try:
-        content = _beginning(Path(word)) if Path(word).is_file() else b""
-    except OSError:
-        return ""
-    return "" if b"\0" in content else content.decode(errors="replace")
-
-
 def _startable(words: list[str], source: str) -> list[str]:
     program = find(words[0])
     if program is None:
@@ -66,8 +42,8 @@ def _startable(words: list[str], source: str) -> list[str]:
             "Correct the name, or put the file in the image with `rlbake build --src`.",
         )
     try:
-        if program.name in SHELLS and len(words) > 1 and script_text(words[1]):
-            return [words[0], str(_as_unix_text(Path(words[1]))), *words[2:]]
+        if program.name in SHELLS and (place := script_place(words)) and script_text(words[place]):
+            return [*words[:place], str(_as_unix_text(Path(words[place]))), *words[place + 1 :]]
         return [*_launcher(program), *words[1:]]
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", "Make it readable.") from error
@@ -76,7 +52,7 @@ def _startable(words: list[str], source: str) -> list[str]:
 def find(name: str) -> Path | None:
     if found := shutil.which(name):
         return Path(found).absolute()
-    # os.path.isfile, unlike Path.is_file, takes a name too long for a file in its stride.
+    # os.path.isfile, unlike Path.is_file, does not raise on a name that is too long.
     return next((path for path in (Path.cwd() / name, folders.CODE / name) if os.path.isfile(path)), None)  # noqa: PTH113
 
 
@@ -95,7 +71,7 @@ def _launcher(program: Path) -> list[str]:
 
 
 def _as_unix_text(script: Path) -> Path:
-    """The script itself, or a copy without the BOM and the CRLFs on which a shell would choke."""
+    """The script itself, or a copy without the BOM and the CRLFs that a shell cannot read."""
     content = _beginning(script)
     first_line = content.partition(b"\n")[0]
     if not first_line.endswith(b"\r") and not content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
@@ -111,4 +87,4 @@ def _as_unix_text(script: Path) -> Path:
 
 def _beginning(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_LARGEST_SCRIPT)
+        return file.read(LARGEST_SCRIPT)

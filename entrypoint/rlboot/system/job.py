@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Callable, Mapping, Sequence
 
 from rlboot.specs.verdict import UsageError
-from rlboot.system.processes import Processes, signal_groups
+from rlboot.system.processes import Processes
+from rlboot.system.procfs import Process
 from rlboot.util import console
 from rlboot.util.console import Sink
 from rlboot.util.lines import LineBlocks
@@ -21,12 +21,13 @@ Watcher = Callable[[bytes], None]
 _SECONDS_FOR_STRAGGLERS = 0.5
 
 
-class Relay:
+class _Relay:
     """Give `inlet` to the job. While the sink's reader is behind, the job waits, as it would on a plain pipe."""
 
     def __init__(self, sink: Sink, watcher: Watcher) -> None:
         self._sink, self._watcher, self._lines = sink, watcher, LineBlocks()
         self._grew_a_line = False
+        self._retry: asyncio.TimerHandle | None = None
         self._outlet, self.inlet = os.pipe()
         os.set_blocking(self._outlet, False)
         self._loop = asyncio.get_running_loop()
@@ -47,10 +48,17 @@ class Relay:
             self._read()
         self._show(self._lines.finish())
 
+    def close(self) -> None:
+        self.drain()
+        if self._retry:
+            self._retry.cancel()
+        self._loop.remove_reader(self._outlet)
+        os.close(self._outlet)
+
     def _pump(self) -> None:
         if self._held_back:
             self._loop.remove_reader(self._outlet)
-            self._loop.call_later(_POLL_SECONDS, self._pump)
+            self._retry = self._loop.call_later(_POLL_SECONDS, self._pump)
         else:
             self._loop.add_reader(self._outlet, self._on_readable)
 
@@ -77,38 +85,43 @@ class Relay:
             self._watcher(block)
 
 
-class Job:
+class JobProcess:
+    """As a context manager, it closes its pipes."""
+
     def __init__(self, processes: Processes, command: Sequence[str], env: Mapping[str, str], watcher: Watcher) -> None:
         self._processes = processes
-        relays = {sink: Relay(sink, watcher) for sink in {console.stdout(), console.stderr()}}
+        relays = {sink: _Relay(sink, watcher) for sink in {console.stdout(), console.stderr()}}
         self._relays = list(relays.values())
         try:
             self._child = processes.spawn(command, env, relays[console.stdout()].inlet, relays[console.stderr()].inlet)
         except OSError as error:
+            self.__exit__()
             raise UsageError(
-                f"Could not start {command[0]}: {error.strerror}.", "Check its first line, and that it may be run."
+                f"Could not start {command[0]}: {error.strerror}.", "Check its first line, and that it is executable."
             ) from error
         finally:
             for relay in self._relays:
                 os.close(relay.inlet)
+        self.pid = self._child.pid
 
-    async def wait(self) -> int:
-        """The job's exit code, once the watcher has seen its output."""
-        exit_code = await asyncio.shield(self._child.exit_code)
-        await self._processes.until_gone(self._child.pid, _SECONDS_FOR_STRAGGLERS)
-        self._drain()
-        return exit_code
+    def __enter__(self) -> "JobProcess":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        for relay in self._relays:
+            relay.close()
+
+    async def exit_code(self) -> int:
+        return await asyncio.shield(self._child.exit_code)
+
+    async def last_output(self, seconds: float = _SECONDS_FOR_STRAGGLERS) -> None:
+        """After its exit, show the watcher the rest."""
+        await self._processes.until_gone(self.pid, seconds)
+        for relay in self._relays:
+            relay.drain()
+
+    def roots(self) -> list[Process]:
+        return self._processes.roots_of(self.pid)
 
     def is_making_noise(self) -> bool:
         return any([relay.is_busy() for relay in self._relays])  # noqa: C419 (asking resets each one)
-
-    def forward(self, number: signal.Signals) -> None:
-        signal_groups(self._processes.descendants(self._child.pid), number)
-
-    async def end(self, first: signal.Signals, grace: float) -> None:
-        await self._processes.end(self._child.pid, first, grace)
-        self._drain()
-
-    def _drain(self) -> None:
-        for relay in self._relays:
-            relay.drain()

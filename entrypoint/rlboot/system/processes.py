@@ -8,30 +8,24 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from rlboot.system import procfs
+from rlboot.system.procfs import Process, signal_groups
 from rlboot.util.lines import plain
 
+TIMED_OUT = 124  # as `timeout` has it
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
 _OUTPUT_KEPT = 64 * 1024
 _LINES_QUOTED = 15
+_EXITS_KEPT = 4096
 
 Cue = Callable[[], Awaitable[object]]
-
-
-@dataclass(frozen=True)
-class Process:
-    pid: int
-    name: str
-    parent: int
-    group: int
-    session: int
 
 
 @dataclass(frozen=True)
@@ -49,12 +43,22 @@ class Finished:
     output: str
 
 
+@dataclass(frozen=True)
+class Reaped:
+    pid: int
+    session: int
+    exit_code: int
+    time: float
+
+
 class Processes:
     def __init__(self) -> None:
+        self.reaped: deque[Reaped] = deque(maxlen=_EXITS_KEPT)  # a script's orphans can end before anyone asks
+        self._sessions: set[int] = set()
         self._exits: dict[int, asyncio.Future[int]] = {}
         self._started: dict[int, subprocess.Popen[bytes]] = {}
         # A shell that execs rlboot leaves it its background children, which are not ours to end.
-        self._inherited = {process.pid for process in _living() if process.parent == os.getpid()}
+        self._inherited = {process.pid for process in procfs.living() if process.parent == os.getpid()}
         # Orphans come to PID 1. Ask for the same under a launcher that keeps PID 1 for itself.
         with suppress(AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -65,12 +69,13 @@ class Processes:
     ) -> Child:
         child = subprocess.Popen(command, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
         self._started[child.pid] = child
+        self._sessions.add(child.pid)
         return Child(child.pid, self.exit_of(child.pid))
 
     async def run(
         self, command: Sequence[str], env: Mapping[str, str], timeout: float, cue: Cue | None = None
     ) -> Finished:
-        """Run a helper, and keep the end of its output. One that runs out of time is killed, and gets code 124.
+        """Run a helper, and keep the end of its output. One that runs out of time is killed, and gets TIMED_OUT.
 
         With a cue, the helper can do its imports, and then wait for a line on stdin. Its time starts with that line.
         """
@@ -86,7 +91,7 @@ class Processes:
             if not child.exit_code.done():
                 signal_groups(self.descendants(child.pid), signal.SIGKILL)
             log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
-            exit_code = child.exit_code.result() if child.exit_code.done() else 124
+            exit_code = child.exit_code.result() if child.exit_code.done() else TIMED_OUT
             return Finished(child.pid, exit_code, plain(log.read()).decode(errors="replace").strip())
 
     def exit_of(self, pid: int) -> "asyncio.Future[int]":
@@ -95,14 +100,13 @@ class Processes:
 
     def descendants(self, session: int | None = None) -> list[Process]:
         """All living processes below rlboot, or only those in one child's session."""
-        children = defaultdict(list)
-        for process in _living():
-            if process.pid not in self._inherited:
-                children[process.parent].append(process)
-        found = children.pop(os.getpid(), [])
-        for process in found:
-            found.extend(children.pop(process.pid, []))
+        found = procfs.trees(self._children(everything := procfs.living()), everything)
         return [process for process in found if session in (None, process.session)]
+
+    def roots_of(self, session: int) -> list[Process]:
+        """One child and its orphans. Any that began a session of its own, as under `setsid`, is taken to be one."""
+        others = self._sessions - {session}
+        return [process for process in self._children(procfs.living()) if process.session not in others]
 
     async def end(self, session: int | None, first: signal.Signals, grace: float) -> None:
         """Signal a session (or all descendants), wait up to `grace` seconds, then kill what is left."""
@@ -118,20 +122,20 @@ class Processes:
             meanwhile(left)
             await asyncio.sleep(_POLL_SECONDS)
 
+    def _children(self, among: Iterable[Process]) -> list[Process]:
+        return [process for process in among if process.parent == os.getpid() and process.pid not in self._inherited]
+
     def _reap(self) -> None:
+        now = time.monotonic()
         with suppress(ChildProcessError):
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, code = reaped[0], os.waitstatus_to_exitcode(reaped[1])
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                pid, session = ended.si_pid, os.getsid(ended.si_pid)
+                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 if child := self._started.pop(pid, None):
                     child.returncode = code  # or subprocess would wait for this pid again
+                self.reaped.append(Reaped(pid, session, as_a_shell_has_it(code), now))
                 if (waiter := self._exits.pop(pid, None)) and not waiter.done():
                     waiter.set_result(as_a_shell_has_it(code))
-
-
-def signal_groups(processes: Iterable[Process], number: signal.Signals) -> None:
-    for group in {process.group for process in processes} - {os.getpgrp()}:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
 
 
 def as_a_shell_has_it(returncode: int) -> int:
@@ -148,21 +152,3 @@ def describe_exit(returncode: int) -> str:
 
 def last_lines(output: str) -> str:
     return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
-
-
-def command_line(process: Process) -> list[str]:
-    with suppress(OSError):
-        return Path("/proc", str(process.pid), "cmdline").read_text(errors="replace").rstrip("\0").split("\0")
-    return [process.name]
-
-
-def _living() -> list[Process]:
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):  # it ended while we looked
-            before, _, after = (folder / "stat").read_text(errors="replace").rpartition(")")
-            pid, _, name = before.partition(" (")
-            state, parent, group, session = after.split()[:4]
-            if state != "Z":
-                found.append(Process(int(pid), name, int(parent), int(group), int(session)))
-    return found

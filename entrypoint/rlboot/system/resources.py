@@ -1,8 +1,7 @@
-"""The memory, CPUs and folders that this node has."""
+"""The memory and CPUs that this node has."""
 
 import os
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +28,3 @@ def usable_cpus() -> int:
             quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
             cpus = min(cpus, max(1, quota // period)) if quota > 0 else cpus
     return cpus
-
-
-def ray_folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("RAY_TMPDIR") or env.get("TMPDIR") or "/tmp", "ray")

@@ -1,13 +1,14 @@
-"""What rlboot knows about each kind of trainer. An image's manifest names its kind, which is a module here."""
+"""What rlboot knows about each kind of trainer. An image's manifest names its kind."""
 
 from rlboot.specs.image import Image
-from rlboot.trainers.base import Trainer
-from rlboot.util.plugins import offered_as
+from rlboot.trainers.base import NoTrainer, Trainer
+from rlboot.trainers.trl import Trl
+from rlboot.trainers.verl import Verl
 
 __all__ = ["KINDS", "Trainer", "of"]
 
-KINDS: dict[str, type[Trainer]] = offered_as("TRAINER", __name__)
+KINDS: dict[str, type[Trainer]] = {"trl": Trl, "verl": Verl}
 
 
 def of(image: Image) -> Trainer:
-    return KINDS.get(image.trainer or "", Trainer)()
+    return KINDS.get(image.trainer or "", NoTrainer)()

@@ -1,17 +1,18 @@
-"""A plain Ray job, of which rlboot assumes nothing. Each real trainer overrides what differs."""
+"""What a trainer is to rlboot. The defaults assume nothing, and each kind overrides what differs."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
+from typing import Protocol
 
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 
 
-class Trainer:
+class Trainer(Protocol):
     # What ties the nodes together: "ray", on which the job runs once, or "torchrun", under which it runs on each.
-    runtime = "ray"
+    runtime: str = "ray"
     # What the trainer prints on a timer, even when it is stuck. Its one group holds what changes with progress.
     status_line: re.Pattern[bytes] | None = None
     # For a platform that reads metrics from the log: each name's pattern, whose one group is the number.
@@ -19,9 +20,9 @@ class Trainer:
     # What its launcher does, by the names in RLBOOT_SKIP. A trainer with none has no launcher.
     checks: Mapping[str, str] = MappingProxyType({})
     # Ends the sentence "The trainer caught 3 errors".
-    swallowing = "and went on"
+    swallowing: str = "and went on"
     # Whether its settings are `--name value`, and not `name=value`.
-    takes_flags = False
+    takes_flags: bool = False
     # For `explain`, in lower case: what its log shows at each step, at a good end, and at a crash.
     at_a_step: tuple[bytes, ...] = ()
     at_the_end: tuple[bytes, ...] = ()
@@ -68,3 +69,7 @@ class Trainer:
     def blocked_reward_in(self, stacks: str) -> str | None:
         """The frame of a reward function in a node's stacks."""
         return None
+
+
+class NoTrainer(Trainer):
+    """A plain Ray job."""

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
-from rlboot.system.command import script_text, without_env
+from rlboot.system.scripts import calls_in, script_in, script_text, split_env
 from rlboot.trainers.base import Trainer
 from rlboot.util.lines import lines_with
 
@@ -27,12 +27,13 @@ _VALUE = r"': '?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)"
 _METRICS = {"step": "step", "reward": "reward", "entropy": "entropy", "grad-norm": "grad_norm"}
 _PROGRESS = re.compile(r"\| ([0-9]{1,12})/[0-9]+ \[")
 _CHECKS = {
-    "batches": "Refuses a generation or evaluation batch that is no multiple of `num_generations`.",
+    "batches": "Refuses a generation or evaluation batch that is not a multiple of `num_generations`.",
     "sampling": "Refuses sampling that vLLM's importance correction cannot follow.",
-    "server": "Refuses flags that would leave the server idle, or ask for its GPUs. Warns if it has another model.",
+    "server": "Refuses flags that would leave the server idle or take its GPUs, and a model that it does not have.",
     "model": "Refuses a local model that a node lacks. Warns of ZeRO-3 with PEFT or with `sync_ref_model`.",
     "server-address": "Refuses to start the server on a public address.",
-    "launcher": "All but the last. The trainer then gets exactly the flags that it was given.",
+    "export": "Refuses a model folder that cannot be written, and fails a job that leaves no model there.",
+    "launcher": "All but `server-address`. The trainer then gets exactly the flags that it was given.",
 }
 
 
@@ -52,7 +53,7 @@ class Trl(Trainer):
 
     def on_each_node(self, command: Sequence[str]) -> list[str]:
         """A script in Python is one rank's program. Any other command starts torchrun itself, if it wants to."""
-        words = " ".join(without_env(command))
+        words = " ".join(split_env(command)[1])
         return ["torchrun", "--no-python", *command] if _ONE_RANK.match(words) else list(command)
 
     def served_model(self, command: Sequence[str], env: Mapping[str, str], settings: Settings) -> str | None:
@@ -65,7 +66,8 @@ class Trl(Trainer):
             "".join(map(script_text, _CONFIG.findall(text)))
         ):
             return str(named[-1])
-        if given := env.get("MODEL") or env.get("SM_CHANNEL_MODEL"):
+        assigned = [call.env["MODEL"] for call in calls_in(command) if "$" not in call.env.get("MODEL", "$")]
+        if given := next(reversed(assigned), None) or env.get("MODEL") or env.get("SM_CHANNEL_MODEL"):
             return next((path for path in baked if path.split("/", 2)[2] == given), given)
         return baked[0] if len(baked) == 1 else DEFAULT_MODEL if "trl-grpo.sh" in text and not baked else None
 
@@ -99,12 +101,10 @@ class Trl(Trainer):
         return b"'reward': " in output
 
 
-TRAINER = Trl
-
-
 def _text_of(command: Sequence[str]) -> str:
-    """The command, and the user's own script if it names one, without comments."""
-    own = "\n".join(script_text(word) for word in command[:4] if Path(word).name != "trl-grpo.sh")
+    """The command, and the user's own scripts that it leads to, without comments."""
+    named = [*command[:4], *(script_in(call.words) or "" for call in calls_in(command))]
+    own = "\n".join(script_text(word) for word in dict.fromkeys(named) if Path(word).name != "trl-grpo.sh")
     return re.sub(r"(?m)(^|\s)#.*", "", own) + "\n" + " ".join(command)
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from types import MappingProxyType
 
 from rlboot.specs.report import Step
-from rlboot.system.command import SHELLS, script_text, without_env
+from rlboot.system.scripts import Call, calls_in, script_in
 from rlboot.trainers.base import Trainer
 from rlboot.util.lines import lines_with, plain
 
 _RECIPES = ("grpo.sh", "ppo.sh")
-_STARTS_TRAINER = re.compile(r"^[^#\n]*-m\s+verl\.trainer\.main_ppo\b", re.MULTILINE)
+_MODULE = "verl.trainer.main_ppo"
 _REWARD_KEY = "critic/score/mean:"
 _METRICS = {
     "step": "training/global_step",
@@ -25,7 +25,7 @@ _METRICS = {
 }
 _CHECKS = {
     "keys": "Refuses keys that verl has dropped or renamed. Warns of those that it accepts and ignores.",
-    "cluster": "Refuses a shape that the cluster lacks, or that leaves a node idle; and too few of Ray's CPUs.",
+    "cluster": "Refuses more nodes or GPUs than the cluster has, a job that leaves a node idle, and too few Ray CPUs.",
     "parallel": "Refuses sequence, FSDP and Megatron sizes that do not divide the GPUs or the attention heads.",
     "batches": "Refuses train, mini and micro batches that do not divide. Warns of a small token budget.",
     "rollout": "Refuses an engine that the image lacks, replicas that do not divide, and too long a context.",
@@ -34,9 +34,9 @@ _CHECKS = {
     "logger": "Refuses wandb with no key.",
     "shrink": "Makes a rehearsal's sizes and model small.",
     "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",
-    "resume": "Finds the last whole step, and brings each rank its shards. Refuses another world size.",
+    "resume": "Finds the last complete checkpoint, and copies each node its shards. Refuses another world size.",
     "keeper": "Prunes checkpoints on every node, and watches the disks. Refuses a folder that cannot be written.",
-    "export": "Writes one Hugging Face model after a success.",
+    "export": "Writes one Hugging Face model after a success. Refuses a model folder that cannot be written.",
     "launcher": "All of these. The trainer then starts exactly as it was called.",
 }
 _STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
@@ -63,15 +63,7 @@ class Verl(Trainer):
     at_a_crash = (b"error executing job with overrides", b"hydra_full_error=")
 
     def is_started_by(self, command: Sequence[str]) -> bool:
-        if any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in command):
-            return False  # Hydra only prints
-        program, *arguments = [*without_env(command), ""]
-        if Path(program).name.startswith("python"):
-            return bool(_STARTS_TRAINER.search(" ".join(arguments[:3])))
-        if Path(program).name not in SHELLS:
-            return False
-        script = next(word for word in arguments if not word.startswith("-"))  # a file, or the text after -c
-        return Path(script).name in _RECIPES or bool(_STARTS_TRAINER.search(script_text(script) or script))
+        return not _only_prints(command) and any(map(_starts_the_trainer, calls_in(command)))
 
     def cpus_needed(self, gpus: int) -> int:
         return CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1
@@ -139,7 +131,15 @@ class Verl(Trainer):
         return None
 
 
-TRAINER = Verl
+def _starts_the_trainer(call: Call) -> bool:
+    script = script_in(call.words) or ""
+    is_the_module = call.program.startswith("python") and f"-m {_MODULE} " in f"{' '.join(call.words[:5])} "
+    is_the_file = script.endswith("verl/trainer/main_ppo.py")
+    return (is_the_module or is_the_file or Path(script).name in _RECIPES) and not _only_prints(call.words)
+
+
+def _only_prints(words: Sequence[str]) -> bool:
+    return any(word in ("--cfg", "--help") or word.startswith("--cfg=") for word in words)
 
 
 def _number(text: str) -> float:

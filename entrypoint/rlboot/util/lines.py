@@ -1,6 +1,6 @@
 """From bytes to text: blocks of whole lines in bounded memory, and files however they were saved."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 
@@ -53,6 +53,5 @@ def lines_with(phrase: str, block: bytes) -> Iterator[tuple[int, str]]:
 
 def decoded(content: bytes) -> str:
     """A text file as people save them: with a BOM, or as the UTF-16 that PowerShell's `>` writes."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    return content.decode("utf-8-sig", "surrogateescape")
+    encoding = json.detect_encoding(content)
+    return content.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")

@@ -60,9 +60,7 @@ def last_complete(args: Any) -> str | None:
         raise CannotResumeError(message, "checkpoint-world-size")
     if args.process_index == 0:
         for name in names[: names.index(complete)] if complete else names:
-            say_now(
-                f"warning: {name} is incomplete on at least one node, so training starts from {complete or 'scratch'}."
-            )
+            say_now(f"warning: {name} is incomplete on some node, so training starts from {complete or 'scratch'}.")
     if complete and args.local_process_index == 0:
         emit(Saved(int(complete.partition("-")[2]), str(folder / complete)))
     return str(folder / complete) if complete else None

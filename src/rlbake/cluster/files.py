@@ -14,7 +14,7 @@ from docker.models.containers import Container
 
 from rlbake.console import say
 from rlbake.container_flags import Volume
-from rlboot.system.command import script_in
+from rlboot.system.scripts import script_in
 
 _LARGEST_SCRIPT = 1024 * 1024
 

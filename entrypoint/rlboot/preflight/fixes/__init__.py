@@ -1,24 +1,24 @@
-"""What rlboot puts right on a node before Ray starts there. It never replaces a value that the user set."""
+"""What rlboot adjusts on a node before Ray starts there. It never replaces a value that the user set."""
 
 from collections.abc import Sequence
 
 from rlboot.preflight.fixes import gpu, host
 from rlboot.preflight.fixes.base import Fix
-from rlboot.state import Node
+from rlboot.state import Attempt
 from rlboot.util.console import say
 
 FIXES = (*host.FIXES, *gpu.FIXES)
 FOR_ANY_JOB = tuple(fix for fix in FIXES if not fix.is_for_ray)
 
 
-def apply(node: Node, fixes: Sequence[Fix] = FIXES) -> list[str]:
+def apply(attempt: Attempt, fixes: Sequence[Fix] = FIXES) -> list[str]:
     """Make the changes, say what they are, and return the options that they add to `ray start`."""
     options: list[str] = []
     for fix in fixes:
-        if fix.name not in node.settings.skip and (change := fix.make(node)):
+        if fix.name not in attempt.node.settings.skip and (change := fix.make(attempt)):
             say(f"{fix.name}: {change.note}")
-            node.env |= change.env
+            attempt.env |= change.env
             for name in change.unset:
-                del node.env[name]
+                del attempt.env[name]
             options += change.ray_options
     return options

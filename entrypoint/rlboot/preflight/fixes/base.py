@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rlboot.state import Node
+from rlboot.state import Attempt
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Change:
 class Fix:
     name: str
     meaning: str
-    make: Callable[[Node], Change | None]
+    make: Callable[[Attempt], Change | None]
     is_for_ray: bool = False
 
 

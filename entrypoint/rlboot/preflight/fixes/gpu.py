@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from rlboot.preflight.fixes.base import Change, Fix, local_temp
-from rlboot.state import Node
+from rlboot.state import Attempt
 from rlboot.system import network
 from rlboot.system.gpus.amd import VISIBILITY
 from rlboot.util.wording import count
@@ -24,35 +24,35 @@ _CACHES = {
 }
 
 
-def _visible_devices(node: Node) -> Change | None:
-    gpus = node.facts.gpus
+def _visible_devices(attempt: Attempt) -> Change | None:
+    gpus = attempt.node.facts.gpus
     if gpus.subset is not None:
         listed = ",".join(map(str, gpus.subset))
-        others = tuple(name for name in VISIBILITY if name in node.env and name != "HIP_VISIBLE_DEVICES")
+        others = tuple(name for name in VISIBILITY if name in attempt.env and name != "HIP_VISIBLE_DEVICES")
         return Change(f"HIP_VISIBLE_DEVICES={listed} is the one list that Ray reads", {VISIBILITY[1]: listed}, others)
     stray: tuple[str, ...]
-    if node.settings.rehearse:  # Ray would hold the one logical GPU against any list
+    if attempt.node.settings.rehearse:  # Ray would hold the one logical GPU against any list
         stray, reason = VISIBILITY, "which cannot apply here"
     elif gpus.vendor == "amd":  # any list for the whole node clashes with those that Ray and verl set for a process
         stray, reason = VISIBILITY, f"and gave Ray {count(gpus.count, 'GPU')} in its place"
     else:  # Slurm can set AMD's variables on any node. verl refuses them beside NVIDIA's.
         stray, reason = VISIBILITY[:2] if gpus.count else (), "which cannot apply here"
-    found = tuple(name for name in stray if name in node.env)
+    found = tuple(name for name in stray if name in attempt.env)
     return Change(f"unset {' and '.join(found)}, {reason}", unset=found) if found else None
 
 
-def _cuda_compat(node: Node) -> Change | None:
+def _cuda_compat(attempt: Attempt) -> Change | None:
     """Under a driver that is new enough, these libraries would be the older ones, and CUDA would refuse to start."""
-    gpu, folder, branch = node.image.gpu, ROOT / _CUDA_COMPAT, node.facts.gpus.driver_branch
-    has_own = "compat" in node.env.get("LD_LIBRARY_PATH", "")
+    gpu, folder, branch = attempt.node.image.gpu, ROOT / _CUDA_COMPAT, attempt.node.facts.gpus.driver_branch
+    has_own = "compat" in attempt.env.get("LD_LIBRARY_PATH", "")
     if not (gpu and 0 < branch < gpu.minimum_driver and folder.is_dir()) or has_own:
         return None
-    note = f"driver {node.facts.gpus.driver} is older than {gpu.minimum_driver}, so CUDA loads from {folder}"
-    return Change(f"{note}. That works on data-centre GPUs only", _library_path_with(folder, node))
+    note = f"driver {attempt.node.facts.gpus.driver} is older than {gpu.minimum_driver}, so CUDA loads from {folder}"
+    return Change(f"{note}. That works on data-centre GPUs only", _library_path_with(folder, attempt))
 
 
-def _efa(node: Node) -> Change | None:
-    if not (node.image.gpu and node.facts.gpus.count and (devices := network.efa_devices(ROOT))):
+def _efa(attempt: Attempt) -> Change | None:
+    if not (attempt.node.image.gpu and attempt.node.facts.gpus.count and (devices := network.efa_devices(ROOT))):
         return None
     if not (plug_in := network.efa_plug_in(ROOT)):
         return Change(
@@ -60,22 +60,22 @@ def _efa(node: Node) -> Change | None:
             " between nodes falls back to TCP, which is several times slower. Build the image with --efa"
         )
     wanted = {"FI_PROVIDER": "efa", **({"NCCL_NET_PLUGIN": "ofi"} if "ofi" in plug_in.name else {})}
-    env = {name: value for name, value in wanted.items() if not node.env.get(name)}
+    env = {name: value for name, value in wanted.items() if not attempt.env.get(name)}
     note = f"NCCL reaches {count(devices, 'device')} through {plug_in}"
-    return Change(note, env | _library_path_with(plug_in.parent, node, last=True))
+    return Change(note, env | _library_path_with(plug_in.parent, attempt, last=True))
 
 
-def _caches(node: Node) -> Change | None:
-    unset = [name for name in _CACHES if not node.env.get(name)]
-    if not node.image.gpu or not unset:
+def _caches(attempt: Attempt) -> Change | None:
+    unset = [name for name in _CACHES if not attempt.env.get(name)]
+    if not attempt.node.image.gpu or not unset:
         return None
     folder = tempfile.mkdtemp(prefix="rlboot-cache-", dir=local_temp())
     return Change(f"kernels compile into {folder}, on this node", {name: f"{folder}/{_CACHES[name]}" for name in unset})
 
 
-def _aiter(node: Node) -> Change | None:
+def _aiter(attempt: Attempt) -> Change | None:
     """aiter builds inside its own package. If that is read-only, each process would race to make a copy."""
-    is_wanted = node.facts.gpus.vendor == "amd" and not node.env.get("AITER_JIT_DIR")
+    is_wanted = attempt.node.facts.gpus.vendor == "amd" and not attempt.env.get("AITER_JIT_DIR")
     if not (is_wanted and (package := importlib.util.find_spec("aiter")) and package.origin):
         return None
     own = Path(package.origin).with_name("jit")
@@ -90,8 +90,8 @@ def _aiter(node: Node) -> Change | None:
     return Change(f"{own} is read-only, so aiter builds in {folder}", {"AITER_JIT_DIR": str(folder)})
 
 
-def _library_path_with(folder: Path, node: Node, *, last: bool = False) -> dict[str, str]:
-    others = [path for path in node.env.get("LD_LIBRARY_PATH", "").split(":") if path]
+def _library_path_with(folder: Path, attempt: Attempt, *, last: bool = False) -> dict[str, str]:
+    others = [path for path in attempt.env.get("LD_LIBRARY_PATH", "").split(":") if path]
     return {"LD_LIBRARY_PATH": ":".join([*others, str(folder)] if last else [str(folder), *others])}
 
 

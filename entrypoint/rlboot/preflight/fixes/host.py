@@ -1,5 +1,6 @@
 """Fixes for any node: its limits, folders, network and memory."""
 
+import math
 import os
 import resource
 import tempfile
@@ -8,63 +9,66 @@ from pathlib import Path
 
 from rlboot.preflight.fixes.base import Change, Fix, local_temp
 from rlboot.specs.facts import MIB, SMALLEST_SHM
-from rlboot.state import Node
-from rlboot.system import network, resources
+from rlboot.state import Attempt
+from rlboot.system import network, ray_traces, resources
 
 _OPEN_FILES = 65536
 _LONGEST_RAY_FOLDER = 32  # Ray adds about 70 bytes, and a socket's path holds 107
 _LARGEST_OBJECT_STORE = 200 * 1000**3
 _LARGEST_STORE_ON_DISK = 9 * 1000**3  # Ray refuses to put more than 10 GB there
 _SHM_LEFT_FOR_NCCL = 2048 * MIB
+_RAYS_LONGEST_TIMEOUT, _SECONDS_BETWEEN_RAYS_CHECKS = 60, 3
+_SECONDS_FOR_A_VERDICT = 15
+_SECONDS_FOR_A_RAYLET = 120
 
 
-def _open_files(node: Node) -> Change | None:
+def _open_files(attempt: Attempt) -> Change | None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft >= _OPEN_FILES:
         return None
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES), hard))
     if hard < _OPEN_FILES:
-        return Change(f"warning: the limit is {hard} at most. If Ray runs out, raise it: --ulimit nofile={_OPEN_FILES}")
+        return Change(f"warning: the hard limit is {hard}. If Ray runs out, pass --ulimit nofile={_OPEN_FILES}")
     return Change(f"raised the limit from {soft} to {_OPEN_FILES}")
 
 
-def _interface(node: Node) -> Change | None:
+def _interface(attempt: Attempt) -> Change | None:
     variables = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
-    unset = [name for name in variables if not node.env.get(name)]
-    named = node.cluster.interface if unset == list(variables) else None
-    interface = named if named in network.names() else network.holder_of(node.facts.address)
+    unset = [name for name in variables if not attempt.env.get(name)]
+    named = attempt.node.cluster.interface if unset == list(variables) else None
+    interface = named if named in network.names() else network.holder_of(attempt.node.facts.address)
     if not unset or not interface:
         return None
     return Change(f"set {' and '.join(unset)} to {interface}", dict.fromkeys(unset, interface))
 
 
-def _home(node: Node) -> Change | None:
-    home = node.env.get("HOME", "")
+def _home(attempt: Attempt) -> Change | None:
+    home = attempt.env.get("HOME", "")
     with suppress(OSError):
         if home:
             tempfile.TemporaryFile(dir=home).close()
             return None
     spare = tempfile.mkdtemp(prefix="rlboot-home-")
-    env = {"HOME": spare, "USER": node.env.get("USER") or f"uid{os.getuid()}"}  # torch asks who the user is
-    if os.path.isdir(models := Path(home, ".cache/huggingface")) and "HF_HOME" not in node.env:  # noqa: PTH112
+    env = {"HOME": spare, "USER": attempt.env.get("USER") or f"uid{os.getuid()}"}  # torch asks who the user is
+    if os.path.isdir(models := Path(home, ".cache/huggingface")) and "HF_HOME" not in attempt.env:  # noqa: PTH112
         env["HF_HOME"] = str(models)
-    if os.path.isdir(packages := Path(home, ".local/lib")) and "PYTHONUSERBASE" not in node.env:  # noqa: PTH112
+    if os.path.isdir(packages := Path(home, ".local/lib")) and "PYTHONUSERBASE" not in attempt.env:  # noqa: PTH112
         env["PYTHONUSERBASE"] = str(packages.parent)
     return Change(f"{home or 'HOME'} is not writable, so HOME is now {spare}", env)
 
 
-def _ray_folder(node: Node) -> Change | None:
-    folder = resources.ray_folder(node.env)
+def _ray_folder(attempt: Attempt) -> Change | None:
+    folder = ray_traces.folder(attempt.env)
     if len(bytes(folder)) <= _LONGEST_RAY_FOLDER and os.access(folder if folder.exists() else folder.parent, os.W_OK):
         return None
     spare = tempfile.mkdtemp(prefix="rl", dir=local_temp())
     return Change(f"Ray cannot keep its sockets under {folder}, so it uses {spare}", {"RAY_TMPDIR": spare})
 
 
-def _object_store(node: Node) -> Change | None:
-    usual, shm = min(int(0.3 * resources.memory_limit()), _LARGEST_OBJECT_STORE), node.facts.shared_memory
+def _object_store(attempt: Attempt) -> Change | None:
+    usual, shm = min(int(0.3 * resources.memory_limit()), _LARGEST_OBJECT_STORE), attempt.node.facts.shared_memory
     room = shm - min(shm // 2, _SHM_LEFT_FOR_NCCL)
-    if room >= usual or any(name.startswith("RAY_DEFAULT_OBJECT_STORE_") for name in node.env):
+    if room >= usual or any(name.startswith("RAY_DEFAULT_OBJECT_STORE_") for name in attempt.env):
         return None
     if shm < SMALLEST_SHM:
         size = min(usual, _LARGEST_STORE_ON_DISK)
@@ -73,8 +77,8 @@ def _object_store(node: Node) -> Change | None:
     return Change(f"{room // MIB} MiB, so that it fits /dev/shm", ray_options=(f"--object-store-memory={room}",))
 
 
-def _cpus(node: Node) -> Change | None:
-    real, needed = resources.usable_cpus(), node.trainer.cpus_needed(node.facts.ray_gpus)
+def _cpus(attempt: Attempt) -> Change | None:
+    real, needed = resources.usable_cpus(), attempt.node.trainer.cpus_needed(attempt.node.facts.ray_gpus)
     if real >= needed:
         return None
     return Change(
@@ -82,6 +86,20 @@ def _cpus(node: Node) -> Change | None:
         {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"},  # or one idle worker for each
         ray_options=(f"--num-cpus={needed}",),
     )
+
+
+def _ray_timeouts(attempt: Attempt) -> Change | None:
+    """Left alone, Ray declares a node dead or drops its connections while rlboot is still waiting for it."""
+    seconds = math.ceil(max(attempt.node.settings.lost_timeout, _RAYS_LONGEST_TIMEOUT)) + _SECONDS_FOR_A_VERDICT
+    wanted = {
+        "RAY_health_check_failure_threshold": math.ceil(seconds / _SECONDS_BETWEEN_RAYS_CHECKS),
+        "RAY_gcs_rpc_server_reconnect_timeout_s": seconds,
+        "RAY_grpc_keepalive_timeout_ms": 1000 * seconds,
+        "RAY_grpc_client_keepalive_timeout_ms": 1000 * max(seconds, 120),
+        "RAY_raylet_start_wait_time_s": _SECONDS_FOR_A_RAYLET,
+    }
+    env = {name: str(value) for name, value in wanted.items() if not attempt.env.get(name)}
+    return Change(f"Ray waits at least {seconds} s for a silent node: set {', '.join(env)}", env) if env else None
 
 
 FIXES = (
@@ -101,4 +119,10 @@ FIXES = (
         is_for_ray=True,
     ),
     Fix("cpus", "Gives Ray the logical CPUs that the trainer needs to place its actors.", _cpus, is_for_ray=True),
+    Fix(
+        "ray-timeouts",
+        "Makes Ray's timeouts for a silent node longer than `RLBOOT_LOST_TIMEOUT`.",
+        _ray_timeouts,
+        is_for_ray=True,
+    ),
 )

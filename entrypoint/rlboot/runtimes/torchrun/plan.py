@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rlboot.probes import Reply
 from rlboot.runtimes.torchrun import layout
 from rlboot.runtimes.torchrun.layout import Layout, NoSuchLayoutError, Share
 from rlboot.specs.settings import Settings
@@ -34,7 +33,7 @@ def make(
         return not heads or (heads[0] % size == 0 and 0 in (heads[1] % size, size % heads[1]))
 
     if settings.server_gpus and not model:
-        raise _refusal("RLBOOT_SERVER_GPUS asks for a server, which has no model to serve.", "Set MODEL.")
+        raise _refusal("RLBOOT_SERVER_GPUS asks for a server, but no model is named for it to serve.", "Set MODEL.")
     if any(gpus) and not gpus[0]:
         raise _refusal("The head has no GPU, and the trainer's rank 0 runs there.", "Make a node with GPUs the head.")
     try:
@@ -47,9 +46,9 @@ def make(
         raise _refusal(f"RLBOOT_SERVER_GPUS is {settings.server_gpus}, but {error}.", fix) from error
 
 
-def heads_in(reply: Reply) -> tuple[int, int] | None:
+def heads_in(answer: object) -> tuple[int, int] | None:
     """From the model_heads probe."""
-    return (reply.answer[0], reply.answer[1]) if isinstance(reply.answer, list) else None
+    return (answer[0], answer[1]) if isinstance(answer, list) else None
 
 
 def trainer_variables(plan: Plan, share: Share, settings: Settings) -> dict[str, str]:

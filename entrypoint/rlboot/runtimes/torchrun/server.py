@@ -15,8 +15,8 @@ from rlboot.explain.explainer import Explainer
 from rlboot.runtimes.torchrun.layout import Share
 from rlboot.runtimes.torchrun.plan import Plan, server_command, server_url
 from rlboot.specs.verdict import Outcome, VerdictError
-from rlboot.state import Node
-from rlboot.system.job import Job
+from rlboot.state import Attempt
+from rlboot.system.job import JobProcess
 from rlboot.system.processes import describe_exit
 from rlboot.util.console import say
 from rlboot.util.deadline import within
@@ -24,31 +24,28 @@ from rlboot.util.deadline import within
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_FOR_AN_ANSWER = 10
 # A trainer that ends closes the group through which it sent weights, and that can end the server first.
-_SECONDS_FOR_THE_TRAINERS_WORD = 10
+_SECONDS_FOR_THE_TRAINER_TO_END = 10
 
 
 class Server:
-    def __init__(self, node: Node, plan: Plan, share: Share, env: Mapping[str, str]) -> None:
-        self._node, self._url = node, server_url(plan, node.settings)
+    def __init__(self, attempt: Attempt, plan: Plan, share: Share, env: Mapping[str, str]) -> None:
+        node = attempt.node
+        self._attempt, self._node, self._url = attempt, node, server_url(plan, node.settings)
         self._answers = share == plan.layout.servers[0]
         self._explainer, self._obstacle, self._has_served = Explainer(), "it has not been asked yet", False
         self._refuse_what_cannot_work(plan)
         command = server_command(plan, share, node.settings)
         shown = server_command(plan, share, replace(node.settings, server_args=()))  # the user's may hold a key
         say(f"starting the server: {shlex.join(shown)}")
-        node.background(
-            self._mourn(Job(node.processes, command, {**env, "VLLM_SERVER_DEV_MODE": "1"}, self._explainer.read))
-        )
-
-    @property
-    def waiting(self) -> str:
-        return f"still waiting for the server at {self._url}: {self._obstacle}"
+        process = JobProcess(node.processes, command, {**env, "VLLM_SERVER_DEV_MODE": "1"}, self._explainer.read)
+        attempt.background(self._watch_server(attempt.resources.enter_context(process)))
 
     async def until_healthy(self) -> None:
         """TRL's own client would poll for ever a server that answers 503."""
         timeout = self._node.settings.server_timeout
         try:
-            await within(timeout, self._poll())
+            with self._attempt.reminding(lambda: f"still waiting for the server at {self._url}: {self._obstacle}"):
+                await within(timeout, self._poll())
         except TimeoutError:
             message = (
                 f"The vLLM server on {self._node.facts.label} was not healthy after {timeout:g} s: {self._obstacle}."
@@ -58,7 +55,7 @@ class Server:
         self._has_served = True
         if self._answers:
             say(f"the server at {self._url} is healthy")
-            self._node.background(self._watch_its_health())
+            self._attempt.background(self._watch_its_health())
 
     async def _poll(self) -> None:
         while self._answers and (obstacle := await asyncio.to_thread(_obstacle, self._url)):
@@ -71,8 +68,10 @@ class Server:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
         await self._fail("lost its engine, and answers 503")
 
-    async def _mourn(self, process: Job) -> None:
-        await self._fail(describe_exit(await process.wait()))
+    async def _watch_server(self, process: JobProcess) -> None:
+        exit_code = await process.exit_code()
+        await process.last_output()
+        await self._fail(describe_exit(exit_code))
 
     async def _fail(self, ending: str) -> None:
         message = f"The vLLM server on {self._node.facts.label} {ending}."
@@ -81,8 +80,8 @@ class Server:
             verdict = Outcome.LOST.because(
                 f"{message} {known.summary}", known.fix, cause=known.cause, evidence=known.evidence
             )
-        self._node.suspect = verdict
-        await asyncio.sleep(_SECONDS_FOR_THE_TRAINERS_WORD * self._has_served)
+        self._attempt.suspect = verdict
+        await asyncio.sleep(_SECONDS_FOR_THE_TRAINER_TO_END * self._has_served)
         raise VerdictError(verdict)
 
     def _refuse_what_cannot_work(self, plan: Plan) -> None:
@@ -91,7 +90,7 @@ class Server:
             message = f"The server on {label} cannot find {model}/config.json."
             raise VerdictError(Outcome.REFUSED.because(message, "Put the model on every node.", cause="missing-file"))
         if ipaddress.ip_address(plan.server_host).is_global and "server-address" not in self._node.settings.skip:
-            message = f"The server would listen on {plan.server_host}, a public address, and lets anyone run code."
+            message = f"The server would listen on {plan.server_host}, a public address, and would let anyone run code."
             fix = "Name the head by its private address. Behind a firewall, set RLBOOT_SKIP=server-address."
             raise VerdictError(Outcome.REFUSED.because(message, fix))
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from common import SOUND, TINY, VERL, said, spelt_out
 from omegaconf import OmegaConf
-
 from rlboot.specs.launch import Launch
+
 from rlboot.specs.settings import Settings
 from rltrain.verl import nodes as nodes_module
 from rltrain.verl import plan

@@ -1,12 +1,13 @@
-"""Kubeflow Trainer's torch policy, and PyTorchJob."""
+"""Kubernetes: Kubeflow Trainer's torch policy and PyTorchJob, LeaderWorkerSet, and an Indexed Job or JobSet."""
 
 from rlboot.platforms.base import Cluster, Platform, Problems, Surroundings
 from rlboot.specs.verdict import UsageError
 
 _HEADS = ("PET_MASTER_ADDR", "MASTER_ADDR")
+_LWS = ("LWS_GROUP_SIZE", "LWS_WORKER_INDEX", "LWS_LEADER_ADDRESS")
 
 
-def read(around: Surroundings) -> Cluster:
+def _read_kubeflow(around: Surroundings) -> Cluster:
     least, colon, most = (around.get("PET_NNODES") or "").partition(":")
     with Problems() as problems:
         if colon:
@@ -18,9 +19,16 @@ def read(around: Surroundings) -> Cluster:
         return around.numbered("PET_NNODES", "PET_NODE_RANK", around.first_set(*_HEADS) or " or ".join(_HEADS))
 
 
-PLATFORM = Platform(
+KUBEFLOW = Platform(
     "kubeflow",
     ("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR"),
-    read,
+    _read_kubeflow,
     "Those three. `MASTER_ADDR` may stand in for the last.",
+)
+LEADER_WORKER_SET = Platform("lws", _LWS, lambda around: around.numbered(*_LWS), "Those three.")
+INDEXED_JOB = Platform(
+    "indexed-job",
+    ("JOB_COMPLETION_INDEX",),
+    lambda around: around.numbered("RLBOOT_NODES", "JOB_COMPLETION_INDEX", "RLBOOT_HEAD"),
+    "That is the rank. You set `RLBOOT_NODES` and `RLBOOT_HEAD`.",
 )

@@ -1,0 +1,35 @@
+"""A node's whole life. The head and the workers take the same steps, each in its own role."""
+
+from rlboot import runtimes
+from rlboot.agent import environment
+from rlboot.agent.role import Role
+from rlboot.specs.verdict import Verdict
+from rlboot.state import Attempt, Node
+from rlboot.supervisor import Supervisor
+
+
+async def live(node: Node, role: Role, make_runtime: runtimes.Factory) -> Verdict:
+    number = 1
+    while True:
+        async with Attempt(node, number) as attempt:  # leaving it ends every process that it started
+            supervisor = Supervisor(attempt)
+            runtime = make_runtime(attempt, supervisor)
+
+            # A lost node, a signal or an error anywhere cuts this block short, and is the verdict.
+            async with attempt.until_verdict():
+                with attempt.phases.timing("gather"):
+                    await role.connect(attempt)
+                    await node.prepare()
+                    attempt.env = environment.of_attempt(attempt)
+                    starting = attempt.background(runtime.start())  # it need not wait for the slowest node
+                    await role.gather(attempt)
+                await starting
+                if ending := await runtime.run():
+                    attempt.decide(await role.confirm(attempt, ending))
+
+            verdict = await role.agree(attempt)
+            was_idle = await runtime.stop(verdict)
+            decision = await role.conclude(attempt, verdict, supervisor, was_idle)
+        if not decision.tries_again:
+            return decision.report.verdict
+        number += 1

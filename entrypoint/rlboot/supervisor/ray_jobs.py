@@ -1,0 +1,71 @@
+"""The jobs that `ray job submit` has given to a Ray on this node, as its dashboard lists them."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from urllib.request import ProxyHandler, Request, build_opener
+
+from rlboot.specs.verdict import Outcome, VerdictError
+from rlboot.system import network, ray_traces
+from rlboot.system.processes import Processes, as_a_shell_has_it
+from rlboot.util.records import decode
+
+_SECONDS_FOR_AN_ANSWER = 20
+_TRIES = 15
+_SECONDS_BETWEEN_TRIES = 1
+
+
+@dataclass(frozen=True)
+class RayJob:
+    submission_id: str | None = None  # None for a driver that was not submitted
+    status: str = ""
+    start_time: int | None = None  # in milliseconds
+    end_time: int | None = None
+    driver_exit_code: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self.status in ("PENDING", "RUNNING")
+
+    @property
+    def exit_code(self) -> int:
+        if self.status == "FAILED":
+            return as_a_shell_has_it(self.driver_exit_code or 1)
+        return Outcome.STOPPED.exit_code if self.status == "STOPPED" else 0
+
+
+class Dashboard:
+    def __init__(self, url: str, env: Mapping[str, str]) -> None:
+        self._url = url
+        self.env = {**env, "RAY_ADDRESS": url, "RAY_API_SERVER_ADDRESS": url}
+
+    @classmethod
+    def find(cls, processes: Processes, env: Mapping[str, str]) -> "Dashboard | None":
+        """rlboot's own, or that of a Ray which the script started. With the dashboard off, no job can be submitted."""
+        options = ray_traces.dashboard_options(processes.descendants())
+        if not options or "--disable-frontend" in options or "--minimal" in options:
+            return None
+        host = network.LOOPBACK if options["--host"] == "0.0.0.0" else options["--host"]
+        return cls(f"http://{network.endpoint(host, int(options['--port']))}", env)
+
+    def log_command(self, job: RayJob) -> list[str]:
+        return [sys.executable, "-m", "ray.scripts.scripts", "job", "logs", "--follow", job.submission_id or ""]
+
+    async def jobs(self) -> list[RayJob]:
+        """Raises VerdictError if it does not answer, since the job's work may then be anywhere."""
+        for _ in range(_TRIES):
+            with suppress(OSError, HTTPException, ValueError):
+                return [job for job in await asyncio.to_thread(self._fetch) if job.submission_id]
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        message = f"Ray's dashboard at {self._url} does not answer, so rlboot cannot tell how the submitted job ended."
+        raise VerdictError(Outcome.LOST.because(message, f"Read dashboard.log in {ray_traces.logs(self.env)}."))
+
+    def _fetch(self) -> list[RayJob]:
+        headers = {"Authorization": f"Bearer {token}"} if (token := self.env.get("RAY_AUTH_TOKEN")) else {}
+        request = Request(f"{self._url}/api/jobs/", headers=headers)
+        with build_opener(ProxyHandler({})).open(request, timeout=_SECONDS_FOR_AN_ANSWER) as answer:
+            return [decode(RayJob, job) for job in json.load(answer)]

@@ -1,0 +1,58 @@
+"""What Ray's processes and log files on this node show. Importing Ray to ask it would take seconds."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from rlboot.system.procfs import Process
+
+_RAYS_OWN = re.compile(r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/|\bray start\b|-m ray\.util\.")
+# A worker notes each task and actor in its log. These are the job's id, preflight's actor and the launcher's task.
+_NO_WORK = re.compile(rb"(:job_id:\w+\n|:(actor|task)_name:(Tester\S*|rlboot_call)\n)*")
+
+
+def folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("RAY_TMPDIR") or env.get("TMPDIR") or "/tmp", "ray")
+
+
+def logs(env: Mapping[str, str]) -> Path:
+    return folder(env) / "session_latest" / "logs"
+
+
+def is_rays_own(process: Process) -> bool:
+    return bool(_RAYS_OWN.search(" ".join(process.words[:3]))) and not process.is_shell
+
+
+def has_imported_ray(process: Process) -> bool:
+    return "/ray/_raylet." in process.read("maps")
+
+
+def submitted_commands(among: Collection[Process]) -> list[Process]:
+    """Those of `ray job submit`. Each has a sibling that kills its group once its supervisor has gone."""
+    supervisors = {process.pid for process in among if process.name.startswith("ray::JobSuperv")}
+    return [each for each in among if each.parent in supervisors and not each.words[-1].startswith("while kill -s 0")]
+
+
+def dashboard_options(among: Collection[Process]) -> dict[str, str] | None:
+    for process in among:
+        if any(word.endswith("/ray/dashboard/dashboard.py") for word in process.words[:3]):
+            return {name: value for name, _, value in (word.partition("=") for word in process.words)}
+    return None
+
+
+def last_driver_end(env: Mapping[str, str]) -> float:
+    """When the last of the drivers that have ended on this node did so, or 0."""
+    with suppress(OSError):
+        files = logs(env).glob("python-core-driver-*.log")
+        ended = [file for file in files if not Path("/proc", file.stem.rpartition("_")[2]).exists()]
+        return max((file.stat().st_mtime for file in ended), default=0)
+    return 0
+
+
+def ran_no_task(env: Mapping[str, str]) -> bool:
+    """False unless the logs surely show it."""
+    with suppress(OSError):
+        files = list(logs(env).glob("worker-*.out*"))
+        return logs(env).is_dir() and all(f.stat().st_size < 4096 and _NO_WORK.fullmatch(f.read_bytes()) for f in files)
+    return False
