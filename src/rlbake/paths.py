@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from rlboot.util.lines import decoded
+from rlbake.errors import BadInputError
+from rltrain.data import DataError, files
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -28,4 +29,7 @@ def plain_name(name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    return decoded(path.read_bytes())
+    try:
+        return files.read_text(path)
+    except DataError as error:
+        raise BadInputError(error.cause, error.fix) from error

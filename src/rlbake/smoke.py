@@ -9,21 +9,23 @@ import docker
 
 from rlbake.cluster import run
 from rlbake.cluster.plan import Request
+from rlbake.cluster.results import locked
 from rlbake.cluster.summary import read_report
 from rlbake.console import err, say
 from rlboot.specs.smoke import RESULTS, Result, Results
 from rlboot.util.records import decode
 
 
-def prove(client: docker.DockerClient, image: str, tier: str, out: Path | None) -> Results:
-    folder, is_rehearsal = out or Path(tempfile.mkdtemp(prefix="rlbake-smoke-")), tier == "cpu"
-    (folder / RESULTS).unlink(missing_ok=True)
-    command = ["rlboot", "smoke", f"--tier={tier}"]
-    request = Request(image, command, folder, 2 if is_rehearsal else 1, rehearse=is_rehearsal, offline=True, quiet=True)
-    say(f"Running the {tier} tier in {image}. Its output goes to {folder / 'logs'}")
-    with err.status("checking"):
-        exit_code = run.run(client, request)
-    results = _read(folder, tier, exit_code)
+def run_tier(client: docker.DockerClient, image: str, tier: str, out: Path | None) -> Results:
+    command, is_rehearsal = ["rlboot", "smoke", f"--tier={tier}"], tier == "cpu"
+    nodes = 2 if is_rehearsal else 1
+    with locked(out or Path(tempfile.mkdtemp(prefix="rlbake-smoke-"))) as folder:
+        (folder / RESULTS).unlink(missing_ok=True)
+        request = Request(image, command, folder, nodes, rehearse=is_rehearsal, offline=True, quiet=True)
+        say(f"Running the {tier} tier in {image}. Its output goes to {folder / 'logs'}")
+        with err.status("checking"):
+            exit_code = run.run(client, request)
+        results = _read(folder, tier, exit_code)
     if results.passed and not out:
         shutil.rmtree(folder)
     return results

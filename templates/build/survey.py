@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import sys
 
 if __name__ == "__main__":
@@ -13,4 +14,5 @@ if __name__ == "__main__":
         found.update(cuda=torch.version.cuda, hip=torch.version.hip)
         if torch.version.cuda or torch.version.hip:
             found.update(kernels=(getattr(torch._C, "_cuda_getArchFlags", str)() or "").split())
-    print("ANSWER", json.dumps(found))
+    # One write, between two copies of the caller's marker, so that other output cannot get into it.
+    os.write(1, ("\n" + sys.argv[1] + json.dumps(found) + sys.argv[1] + "\n").encode())

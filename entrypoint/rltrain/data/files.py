@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from rltrain.data import DataError
 
 LARGEST_FILE = 1000**3  # it is read into memory
@@ -42,17 +44,18 @@ def split_in(folder: Path, split: str) -> Path | None:
     return next((files[split + suffix] for suffix in READERS if split + suffix in files), None)
 
 
-def _text(path: Path) -> str:
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 (byte {error.start}).", "Save it as UTF-8.") from error
+def read_text(path: Path) -> str:
+    """The one decoder for users' text files. Without the list of encodings, "coûte" is read as "coűte"."""
+    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
+    if match is None:
+        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
+    return str(match)
 
 
 def _json(path: Path, label: str) -> Iterator[Record]:
     """One object on each line, or one list of them."""
-    text = _text(path)
+    text = read_text(path)
     if text.lstrip().startswith("["):
         for number, item in enumerate(_parsed(text, label), 1):
             yield Record(f"{label} item {number}", item)
@@ -70,7 +73,7 @@ def _parsed(text: str, where: str) -> Any:
 
 
 def _csv(path: Path, label: str) -> Iterator[Record]:
-    text = re.sub(r"^sep=.\s+", "", _text(path).lstrip())  # Excel's hint
+    text = re.sub(r"^sep=.\s+", "", read_text(path).lstrip())  # Excel's hint
     header = re.split(r"[\r\n]", text, maxsplit=1)[0]
     delimiter = max(",;\t", key=header.count)  # spreadsheets choose by the user's locale
     csv.field_size_limit(LARGEST_FILE)

@@ -2,24 +2,60 @@
 
 import signal
 import sys
+import traceback
+from dataclasses import dataclass
 from typing import NoReturn
 
 import click
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
+from rlbake.cli import (
+    adopt,
+    build,
+    check,
+    completion,
+    doctor,
+    explain,
+    init,
+    lock,
+    push,
+    render,
+    run,
+    smoke,
+    submit,
+    targets,
+)
 from rlbake.cli.config import HELP as CONFIG_HELP
-from rlbake.console import say
+from rlbake.console import err, say
 from rlbake.errors import BadInputError, RlbakeError, show
-from rlboot.util.plugins import offered_as
+
+_MODULES = (adopt, build, check, completion, doctor, explain, init, lock, push, render, run, smoke, submit, targets)
+
+
+@dataclass
+class _Debug:
+    traceback: bool = False
+
+
+def _set_traceback(ctx: click.Context, _option: click.Parameter, value: bool) -> None:
+    ctx.ensure_object(_Debug).traceback = value
 
 
 @click.group(
-    commands=[*offered_as("command", __name__).values()],
+    commands=[module.command for module in _MODULES],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="rlbake")
 @click.option("-c", "--config", metavar="FILE", help=CONFIG_HELP)
+@click.option(
+    "--traceback",
+    is_flag=True,
+    envvar="RLBAKE_TRACEBACK",
+    expose_value=False,
+    callback=_set_traceback,
+    help="Print the traceback of any error. RLBAKE_TRACEBACK=1 does the same.",
+)
 def cli(config: str | None) -> None:
     """Build container images for RL post-training, and run them as clusters.
 
@@ -32,23 +68,32 @@ def cli(config: str | None) -> None:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files and children are cleaned up
+    debug = _Debug()
     try:
-        sys.exit(cli.main(prog_name="rlbake", standalone_mode=False))
-    except click.UsageError as error:
+        sys.exit(cli.main(prog_name="rlbake", standalone_mode=False, obj=debug))
+    except Exception as error:
+        if debug.traceback:
+            err.print(traceback.format_exc().rstrip())
+        sys.exit(_report(error, debug))
+
+
+def _report(error: Exception, debug: _Debug) -> int:
+    """Print the error, and return its exit code."""
+    if isinstance(error, click.UsageError):
         error.show()
-        sys.exit(BadInputError.exit_code)
-    except click.Abort:
+        return BadInputError.exit_code
+    if isinstance(error, click.Abort):
         say("Interrupted.")
-        sys.exit(128 + signal.SIGINT)
-    except RlbakeError as error:
-        _fail(error)
-    except (DockerException, RequestException) as error:
+        return 128 + signal.SIGINT
+    if isinstance(error, DockerException | RequestException):
         reason = error.explanation if isinstance(error, APIError) else error
-        _fail(RlbakeError(f"Docker failed: {reason}", "`rlbake doctor` checks the usual causes."))
-    except OSError as error:
-        _fail(RlbakeError(f"{error}.", "Check that path's permissions and free space."))
-
-
-def _fail(error: RlbakeError) -> NoReturn:
-    show(error)
-    sys.exit(error.exit_code)
+        error = RlbakeError(f"Docker failed: {reason}", "`rlbake doctor` checks the usual causes.")
+    elif isinstance(error, OSError):
+        error = RlbakeError(f"{error}.", "Check that path's permissions and free space.")
+    if isinstance(error, RlbakeError):
+        show(error)
+        return error.exit_code
+    # Its text is left out, since it may hold a secret.
+    advice = "its traceback is above" if debug.traceback else "run `rlbake --traceback COMMAND` to see the traceback"
+    say(f"An unexpected {type(error).__name__} occurred: {advice}.", "red")
+    return RlbakeError.exit_code

@@ -14,7 +14,7 @@ from rlbake.image.extras.models import Model, OnTheHub
 from rlbake.image.extras.packages import Wheel
 
 
-@click.command("build")
+@click.command("build", cls=config.Command)
 @click.argument("target", type=values.TARGET, default=targets.DEFAULT)
 @click.option("-t", "--tag", "tags", type=values.TAG, multiple=True, help="Use this name, not rlbake-TARGET:latest.")
 @click.option("--base", type=values.IMAGE, help="Build on this image, not on the target's own base.")
@@ -30,7 +30,6 @@ from rlbake.image.extras.packages import Wheel
 @click.option("--dry-run", is_flag=True, help="Print the Dockerfile, and build nothing.")
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
 @click.option("--verbose", is_flag=True, help="Show all of each step's output.")
-@config.option
 def command(
     target: targets.Target,
     tags: tuple[str, ...],

@@ -8,8 +8,8 @@ from rlboot.platforms.base import MOST_NODES
 from rlboot.specs.check import describe, exit_code
 
 
-@click.command("check")
-@click.argument("image", type=values.TARGET_OR_IMAGE)
+@click.command("check", cls=config.JobCommand)
+@click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.argument("job", metavar="-- CMD...", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes.")
 @click.option("--gpus", type=click.IntRange(1, 64), metavar="G", help="How many GPUs on each node.")
@@ -17,7 +17,6 @@ from rlboot.specs.check import describe, exit_code
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="A variable that the job will have.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path, read-only.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@config.option
 def command(
     image: str,
     job: tuple[str, ...],
@@ -36,6 +35,8 @@ def command(
     Example:
       rlbake check cuda --nodes 4 --instance ml.g6e.48xlarge -- bash my_script.sh
     """
+    if instance and gpus and config.is_from_file("instance") != config.is_from_file("gpus"):  # the flag wins
+        instance, gpus = (None, gpus) if config.is_from_file("instance") else (instance, None)
     variables, hardware = container_flags.environment(env), instance or Hardware(gpus or 0)
     if not hardware.gpus:
         raise BadInputError("How many GPUs will each node have?", "Pass --gpus or --instance.")

@@ -24,49 +24,81 @@ FILE = Path("rlbake.toml")
 HELP = "Take the flags' defaults from this file. [rlbake.toml]"
 _TOP_LEVEL = "build"
 _LARGEST_FILE = 1024 * 1024
-_FOR_ONE_RUN = ("config", "dry_run", "job")  # these would only surprise whoever forgot them in a file
+_NOT_KEYS = ("config", "dry_run", "job")  # in a file, these would be forgotten and then surprise the user
 _BUILT = "rlbake.built"
 
 
-def _apply(ctx: click.Context, _option: click.Parameter, chosen: str | None) -> None:
-    chosen = chosen or ctx.find_root().params.get("config")
-    if ctx.resilient_parsing or (chosen is None and not FILE.exists()):
+class Command(click.Command):
+    """A command that takes each value that the command line does not give from rlbake.toml."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.params.append(click.Option(["-c", "--config"], metavar="FILE", help=HELP))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        if not ctx.resilient_parsing:
+            _apply_file(ctx, ctx.params.pop("config") or ctx.find_root().params.get("config"))
+        return rest
+
+
+class JobCommand(Command):
+    """A command that takes `[IMAGE] -- CMD...`. Left to itself, click would take CMD's first word as the image."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        if not ctx.resilient_parsing:
+            ctx.params["job"] = (*ctx.params["job"], *args[end + 1 :])
+            if ctx.params["image"] is None:
+                if not {"target", "tags"} & ctx.meta.get(_BUILT, {}).keys():
+                    raise BadInputError("No image was given.", f"Name one before `--`, or set tag or target in {FILE}.")
+                ctx.params["image"] = resolve_image(None)
+        return rest
+
+
+def _apply_file(ctx: click.Context, chosen: str | None) -> None:
+    if chosen is None and not FILE.exists():
         return
     path = FILE if chosen is None else user_path(chosen)
-    reader, content = _Reader(ctx.command), _read(path)
+    reader, content = _Reader(ctx), _read(path)
     with chdir(path.absolute().parent):  # a path in the file is relative to the file
-        reader.top_level(content, ctx.find_root().command)
+        ctx.meta[_BUILT] = reader.top_level(content)
     if reader.mistakes:
         cause = f"{path} has {count(len(reader.mistakes), 'mistake')}."
         raise BadInputError(cause, "Correct the keys above. Nothing was done.", details="\n".join(reader.mistakes))
-    ctx.default_map, ctx.meta[_BUILT] = reader.defaults, reader.built
+    for name, value in reader.values.items():
+        ctx.params[name] = value
+        ctx.set_parameter_source(name, ParameterSource.DEFAULT_MAP)
 
 
-option = click.option("-c", "--config", metavar="FILE", is_eager=True, expose_value=False, callback=_apply, help=HELP)
+def is_from_file(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.DEFAULT_MAP
 
 
-def image_meant(given: str | None) -> str:
-    """No image, or the file's own target, means what `rlbake build` makes under this file."""
-    own, tags = _built_by_the_file()
-    is_own = given is None or ((target := targets.lookup(given)) is not None and target == targets.lookup(own))
-    return next(iter(tags), own) if is_own else str(given)
+def resolve_image(given: str | None) -> str:
+    """No image, or the file's own target, means the image that `rlbake build` makes with this file."""
+    own, tags = _target_and_tags()
+    if given is None:
+        return tags[0] if tags else targets.find(own).name  # a misspelt target must not be pulled as an image
+    is_own = (target := targets.lookup(given)) is not None and target == targets.lookup(own)
+    return next(iter(tags), own) if is_own else given
 
 
 def runnable(client: docker.DockerClient, given: str | None) -> str:
     """The file's own tag is not looked for on Docker Hub, where that name may be a stranger's."""
-    image = image_meant(given)
+    image = resolve_image(given)
     return reference.runnable(
-        client, image, may_pull=image not in _built_by_the_file()[1] or bool(Name.parse(image).host)
+        client, image, may_pull=image not in _target_and_tags()[1] or bool(Name.parse(image).host)
     )
 
 
 def tags_for(target: targets.Target, tags: tuple[str, ...]) -> tuple[str, ...]:
     """The file's tags name the image of the file's own target, and no other."""
-    are_the_files = click.get_current_context().get_parameter_source("tags") == ParameterSource.DEFAULT_MAP
-    return () if are_the_files and target != targets.lookup(_built_by_the_file()[0]) else tags
+    return () if is_from_file("tags") and target != targets.lookup(_target_and_tags()[0]) else tags
 
 
-def _built_by_the_file() -> tuple[str, list[str]]:
+def _target_and_tags() -> tuple[str, list[str]]:
     built = click.get_current_context().meta.get(_BUILT, {})
     return built.get("target") or targets.DEFAULT, built.get("tags") or []
 
@@ -84,18 +116,17 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 class _Reader:
-    """Checks every table. Only in the one that `wanted` reads must the files that it names exist."""
+    """Checks the keys and types of every table. A path is looked for only if this command will use it."""
 
-    def __init__(self, wanted: click.Command) -> None:
-        self._wanted = wanted
-        self.defaults: dict[str, Any] = {}
+    def __init__(self, ctx: click.Context) -> None:
+        self._ctx = ctx
+        self.values: dict[str, Any] = {}
         self.mistakes: list[str] = []
-        self.built: dict[str, Any] = {}
 
-    def top_level(self, content: Mapping[str, Any], root: click.Command) -> None:
-        commands = dict(_subcommands(root))
+    def top_level(self, content: Mapping[str, Any]) -> dict[str, Any]:
+        commands = dict(_subcommands(self._ctx.find_root().command))
         self._top_level_keys = [*_keys(commands[_TOP_LEVEL])]
-        self.built = self._table(content, commands.pop(_TOP_LEVEL), commands, "")
+        return self._table(content, commands.pop(_TOP_LEVEL), commands, "")
 
     def _table(
         self, content: Mapping[str, Any], command: click.Command, tables: Mapping[str, click.Command], prefix: str
@@ -114,9 +145,11 @@ class _Reader:
                     raise BadInputError("It is set twice, in two spellings.", "Keep one.")
                 else:
                     settings[name] = _typed(value, params[key])
-                    if command is self._wanted or not isinstance(params[key].type, values.Parsed):
-                        converted = self._converted(settings[name], params[key], prefix + given)
-                        self.defaults |= {name: converted} if command is self._wanted else {}
+                    if command is not self._ctx.command:
+                        if not isinstance(params[key].type, values.Parsed):
+                            self._converted(settings[name], params[key], prefix + given)
+                    elif self._ctx.get_parameter_source(name) != ParameterSource.COMMANDLINE:
+                        self.values[name] = self._converted(settings[name], params[key], prefix + given)
             except BadInputError as error:
                 self.mistakes.append(f"{prefix}{given}: {error}")
         return settings
@@ -128,13 +161,13 @@ class _Reader:
                 converted.append(param.type.convert(item, param, None))
             except (BadInputError, click.BadParameter) as error:
                 self.mistakes.append(f"{key}: {error}")
-        return converted if param.multiple else next(iter(converted), None)
+        return tuple(converted) if param.multiple else next(iter(converted), None)
 
 
 def _subcommands(command: click.Command) -> Iterator[tuple[str, click.Command]]:
     """Those that read the file."""
     for name, below in getattr(command, "commands", {}).items():
-        if isinstance(below, click.Group) or any(param.name == "config" for param in below.params):
+        if isinstance(below, click.Group | Command):
             yield name, below
 
 
@@ -144,7 +177,7 @@ def _keys(command: click.Command) -> dict[str, click.Parameter]:
         spelling.removeprefix("--").replace("-", "_"): param
         for param in command.params
         for spelling in (str(param.name), *(flag for flag in param.opts if flag.startswith("--")))
-        if param.name not in _FOR_ONE_RUN and not spelling.startswith("as_")
+        if param.name not in _NOT_KEYS and not spelling.startswith("as_")
     }
 
 

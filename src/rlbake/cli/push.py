@@ -11,14 +11,13 @@ from rlbake.registry.names import Name
 from rlboot.util.wording import count
 
 
-@click.command("push")
+@click.command("push", cls=config.Command)
 @click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.option("--region", metavar="REGION", help="ECR's region. [the AWS profile's]")
 @click.option("--repository", type=values.REPOSITORY, help="It is created if ECR lacks it. [the image's own name]")
 @click.option("--tag", type=values.BARE_TAG, help="[the image's own]")
 @click.option("--registry", type=values.REGISTRY, help="Push here, with your `docker login`, and not to ECR.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@config.option
 def command(
     image: str | None, region: str | None, repository: str | None, tag: str | None, registry: str | None, as_json: bool
 ) -> None:
@@ -31,7 +30,7 @@ def command(
       rlbake push cuda --region us-west-2 --repository my-team/grpo
     """
     client = daemon.connect()
-    own, local = reference.local(client, config.image_meant(image))
+    own, local = reference.local(client, config.resolve_image(image))
     host = own.host if not region or ecr.is_in(own.host, region) else None  # a region means ECR there
     place = "/".join(filter(None, [registry or host, repository or own.repository]))
     done = push.push(client, local, Name.parse(f"{place}:{tag or own.tag or 'latest'}"), region)

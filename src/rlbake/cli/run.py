@@ -1,19 +1,18 @@
-from datetime import datetime
 from pathlib import Path
 
 import click
 
 from rlbake import container_flags, daemon
 from rlbake.cli import config, values
-from rlbake.cluster import run, summary
+from rlbake.cluster import results, run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
 from rlbake.console import err
 
 _MOST_NODES = 64
 
 
-@click.command("run")
-@click.argument("image", type=values.TARGET_OR_IMAGE)
+@click.command("run", cls=config.JobCommand)
+@click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.argument("job", metavar="[-- CMD...]", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, _MOST_NODES), default=1, metavar="N", help="How many containers.")
 @click.option("--out", type=values.OUT, help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
@@ -27,7 +26,6 @@ _MOST_NODES = 64
 @click.option("--offline/--no-offline", help="Give the nodes no route out of their own network.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
-@config.option
 def command(
     image: str,
     job: tuple[str, ...],
@@ -41,26 +39,16 @@ def command(
 ) -> int:
     """Run a job on a cluster of local containers, and exit with the job's code.
 
-    IMAGE is a target's name or an image reference.
+    IMAGE is a target's name or an image reference, by default the tag or target in rlbake.toml.
 
     \b
     Example:
       rlbake run cuda --nodes 2 --rehearse -- grpo.sh trainer.total_training_steps=3
     """
     variables = container_flags.environment(env)
-    folder = out or Path("runs", f"{datetime.now().astimezone():%Y%m%d-%H%M%S}")
     client = daemon.connect(connections=nodes + 4)
-    request = Request(
-        config.runnable(client, image),
-        job,
-        folder,
-        nodes,
-        platform,
-        rehearse,
-        offline,
-        variables,
-        volume,
-    )
-    exit_code = run.run(client, request)
-    err.print(summary.summarise(folder, exit_code))
+    image = config.runnable(client, image)
+    with results.locked(out) as folder:
+        exit_code = run.run(client, Request(image, job, folder, nodes, platform, rehearse, offline, variables, volume))
+        err.print(summary.summarise(folder, exit_code))
     return exit_code

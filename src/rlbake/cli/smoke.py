@@ -7,7 +7,7 @@ from rlbake.cli import config, values
 from rlboot.specs.smoke import TIERS
 
 
-@click.command("smoke")
+@click.command("smoke", cls=config.Command)
 @click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.option(
     "--tier",
@@ -18,7 +18,6 @@ from rlboot.specs.smoke import TIERS
 )
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@config.option
 def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> int:
     """Prove an image before you pay for a cluster. Exits 1 if a check fails.
 
@@ -34,6 +33,6 @@ def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> in
       rlbake smoke cuda --tier cpu
     """
     client = daemon.connect()
-    results = smoke.prove(client, config.runnable(client, image), tier, out)
+    results = smoke.run_tier(client, config.runnable(client, image), tier, out)
     click.echo(results.as_json() if as_json else results.as_text())
     return int(not results.passed)

@@ -1,6 +1,7 @@
 """The Docker objects of one run."""
 
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 
 import docker
@@ -24,12 +25,13 @@ class Containers:
         self._network: Network | None = None
         self.nodes: list[Container] = []
 
-    def create(self, plans: list[NodePlan]) -> None:
+    def create(self, plans: list[NodePlan], check_interrupts: Callable[[], None]) -> None:
         self._network = self._client.networks.create(
             self.id, internal=self._request.offline, labels={LABEL: self.id}, options=self._network_options()
         )
         shared_memory = self._client.info()["MemTotal"] // 2  # only a limit: it takes no memory until it is used
         for node in plans:
+            check_interrupts()
             self.nodes.append(self._container(node, shared_memory))
             if node.files:
                 files.put_files(self.nodes[-1], {path: text.encode() for path, text in node.files.items()})
@@ -37,7 +39,7 @@ class Containers:
 
     def signal(self, name: str) -> None:
         for container in self.nodes:
-            with suppress(APIError):  # it has exited already
+            with suppress(APIError):  # it is not running
                 container.kill(name)
 
     def remove(self) -> None:

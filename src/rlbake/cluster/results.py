@@ -1,7 +1,10 @@
 """The --out folder, which does for a local run what a platform's storage does for a job."""
 
+import fcntl
+import os
 import tarfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,17 +18,52 @@ from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
+_RUNS = Path("runs")
 _FROM_CODE = ".from-working-folder"  # in checkpoints/, it names what has to go back there
 
 
-def prepare(out: Path) -> None:
+@contextmanager
+def locked(out: Path | None) -> Iterator[Path]:
+    """The folder, or else a new one under runs/, which no other run can use meanwhile."""
+    with _writing_to(out or _RUNS):
+        out = out or _new_folder()
+        out.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(out, os.O_RDONLY)
     try:
+        try:  # on the folder itself, so that it leaves no file and ends with this process
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInputError(f"Another run is using {out}.", "Wait for it, or choose another --out.") from None
+        except OSError as error:  # some network file systems have no locks
+            say(f"warning: could not lock {out} ({error.strerror}). Do not start another run in it.", "yellow")
+        yield out
+    finally:
+        os.close(descriptor)
+
+
+def _new_folder() -> Path:
+    _RUNS.mkdir(exist_ok=True)
+    stamp, number = f"{datetime.now().astimezone():%Y%m%d-%H%M%S}", 1
+    while True:
+        with suppress(FileExistsError):
+            (folder := _RUNS / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
+            return folder
+        number += 1
+
+
+@contextmanager
+def _writing_to(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInputError(f"Cannot write to {out}: {error.strerror}.", "Give --out a writable folder.") from error
+
+
+def prepare(out: Path) -> None:
+    with _writing_to(out):
         _put_away(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = f"Cannot write to {out}: {error.strerror}."
-        raise BadInputError(cause, "Give --out a folder you can write.") from error
 
 
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:

@@ -1,4 +1,4 @@
-"""Run a job on a local cluster, from the first container to the last file."""
+"""Run a job on a local cluster: create the containers, wait for them, and collect their files."""
 
 import secrets
 import signal
@@ -13,73 +13,117 @@ from rlbake.cluster.containers import Containers
 from rlbake.cluster.logs import Follower
 from rlbake.cluster.plan import Request, plan
 from rlbake.console import say
+from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome
 
-# Nodes normally end together. One that fails before it has joined cannot tell the others.
+# Nodes normally exit together. One that fails before it has joined cannot tell the others.
 _SECONDS_FOR_THE_REST = 20
+_SECONDS_BETWEEN_SIGTERMS = 1  # PID 1 drops a signal that arrives before it has set its handler
 _POLL_SECONDS = 0.1
+_STOPPED, _KILLED = Outcome.STOPPED.exit_code, 128 + signal.SIGKILL
 
 
 def run(client: docker.DockerClient, request: Request) -> int:
     """Returns the job's exit code, with its files in `request.out`."""
-    results.prepare(request.out)
+    with _Interrupts() as interrupts:
+        results.prepare(request.out)
+        exit_code = _run(client, request, interrupts)
+        if exit_code == _STOPPED and not (request.out / "report.json").exists():
+            verdict = Outcome.STOPPED.because("The job was stopped before any node wrote a report.")
+            Report(verdict, request.platform, request.nodes, request.rehearse).write(request.out)
+        return exit_code
+
+
+def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts") -> int:
     vendor = client.images.get(request.image).labels.get("rlbake.gpu")
     nodes = plan(request, gpus.on_host(client, vendor), secrets.token_hex(32))
-    containers = Containers(client, request)
-    with _interruptions() as interruptions:
-        try:
-            containers.create(nodes)
-            restored = results.restore_checkpoints(containers, request)
-            followers = [
-                Follower(container, node.name, rank, request.out / "logs" / f"{node.name}.log", quiet=request.quiet)
-                for rank, (node, container) in enumerate(zip(nodes, containers.nodes, strict=True))
-            ]
-            for container in containers.nodes:
-                container.start()
-        except BaseException:
-            containers.remove()
-            raise
-        try:
-            return _wait(containers, followers, interruptions)
-        finally:
-            results.collect(containers, request, restored)
-            containers.remove()
-
-
-@contextmanager
-def _interruptions() -> Iterator[list[int]]:
-    """Count Ctrl-C and its kin in place of raising, so that clearing up is never cut short."""
-    received: list[int] = []
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda number, _frame: received.append(number)) for number in numbers}
+    containers, followers = Containers(client, request), []
     try:
-        yield received
+        containers.create(nodes, interrupts.check)
+        with interrupts.raising():  # the copy can take minutes
+            restored = results.restore_checkpoints(containers, request)
+        for rank, (node, container) in enumerate(zip(nodes, containers.nodes, strict=True)):
+            log = request.out / "logs" / f"{node.name}.log"
+            follower = Follower(container, node.name, rank, log, quiet=request.quiet)
+            if interrupts.count:
+                break
+            container.start()
+            followers.append(follower)
+        if not followers:
+            raise _Interrupted
+    except _Interrupted:
+        # Nothing is collected: checkpoints that were only partly copied in would count as pruned by the job.
+        say("Interrupted. No node was started.")
+        containers.remove()
+        return _STOPPED
+    except BaseException:
+        containers.remove()
+        raise
+    try:
+        return _wait(containers, followers, interrupts)
     finally:
-        for number, handler in before.items():
+        results.collect(containers, request, restored)
+        containers.remove()
+
+
+class _Interrupted(BaseException):
+    """Not an Exception, so that the Docker SDK neither catches nor wraps it."""
+
+
+class _Interrupts:
+    """Counts SIGINT, SIGTERM and SIGHUP instead of raising, so that cleanup always finishes."""
+
+    def __init__(self) -> None:
+        self.count, self._raises = 0, False
+
+    def __enter__(self) -> "_Interrupts":
+        numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+        self._old_handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
 
+    def _on_signal(self, *_arguments: object) -> None:
+        self.count += 1
+        if self._raises:
+            self._raises = False
+            raise _Interrupted
 
-def _wait(containers: Containers, followers: list[Follower], interruptions: list[int]) -> int:
-    exit_codes: dict[int, int] = {}  # in the order in which the nodes ended
-    handled, stop_at = 0, None
+    def check(self) -> None:
+        if self.count:
+            raise _Interrupted
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        self._raises = True
+        try:
+            self.check()
+            yield
+        finally:
+            self._raises = False
+
+
+def _wait(containers: Containers, followers: list[Follower], interrupts: _Interrupts) -> int:
+    exit_codes: dict[int, int] = {}  # in the order in which the nodes exited
+    handled, next_sigterm, was_stopped = 0, float("inf"), False
     while len(exit_codes) < len(followers):
         time.sleep(_POLL_SECONDS)
+        if interrupts.count > handled:
+            say("Killing the nodes." if handled else "Stopping the job. Press Ctrl-C again to kill it.")
+            was_stopped |= not exit_codes
+            handled, next_sigterm = handled + 1, 0
+        if time.monotonic() > next_sigterm:
+            containers.signal("SIGKILL" if handled > 1 else "SIGTERM")
+            next_sigterm = time.monotonic() + _SECONDS_BETWEEN_SIGTERMS
         for rank, follower in enumerate(followers):
             if rank not in exit_codes and not follower.is_alive():
-                exit_codes[rank] = containers.nodes[rank].wait()["StatusCode"]
-                stop_at = stop_at or time.monotonic() + _SECONDS_FOR_THE_REST
-        if len(interruptions) > handled:
-            containers.signal("SIGKILL" if handled else "SIGTERM")
-            say("Killing the nodes." if handled else "Stopping the job. Press Ctrl-C again to kill it.")
-            handled += 1
-        elif stop_at and time.monotonic() > stop_at:
-            containers.signal("SIGTERM")
-            stop_at = float("inf")
-    if len(set(exit_codes.values())) == 1:
-        return exit_codes[0]
-    # They differ when a node was killed, and then the others' word for it counts.
-    return Outcome.LOST.exit_code if Outcome.LOST.exit_code in exit_codes.values() else _first_failure(exit_codes)
-
-
-def _first_failure(exit_codes: dict[int, int]) -> int:
-    return next(code for code in exit_codes.values() if code)
+                code = containers.nodes[rank].wait()["StatusCode"]
+                exit_codes[rank] = _STOPPED if code == _KILLED and handled > 1 else code
+                next_sigterm = min(next_sigterm, time.monotonic() + _SECONDS_FOR_THE_REST)
+    codes = list(exit_codes.values())
+    if was_stopped and _STOPPED in codes:
+        return _STOPPED
+    # The codes differ when a node was killed. The other nodes then report it as lost, which says more.
+    return Outcome.LOST.exit_code if Outcome.LOST.exit_code in codes else next(filter(None, codes), 0)

@@ -1,5 +1,8 @@
 """Add rlboot to an image that rlbake did not build."""
 
+import json
+import re
+import secrets
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +15,6 @@ from rlbake.image.extras import Extras
 from rlbake.image.network import HostNetwork
 from rlbake.paths import ROOT
 from rlbake.process import call
-from rlboot.probes import reply_in
 from rlboot.specs.image import GpuSupport, Image
 from rlboot.util.records import decode
 
@@ -62,18 +64,22 @@ def dockerfile(image: str, survey: Survey) -> str:
 
 
 def _survey(image: str) -> Survey:
-    """As the image's own user, in its own environment, with no network."""
-    script, surveys, last_words = (ROOT / "templates/build/survey.py").read_text(), [], ""
+    """Runs as the image's own user, in its own environment, with no network."""
+    script, surveys, error_output = (ROOT / "templates/build/survey.py").read_text(), [], ""
+    marker = secrets.token_hex(16)  # new each time, so nothing else that the image prints can pass for the answer
     for python in ("python3", "python"):
         start = [daemon.docker_program(), "run", "--rm", "--network=none", f"--entrypoint={python}"]
-        reply = reply_in(call([*start, image, "-c", script]).tail)
-        surveys += [decode(Survey, reply.answer)] if reply.answer else []
-        last_words = last_words or ("" if reply.answer else reply.last_words)
+        lines: list[str] = []
+        done = call([*start, image, "-c", script, marker], on_line=lines.append)
+        if answer := re.search(rf"{marker}(\{{.*\}}){marker}", "\n".join(lines)):
+            surveys.append(decode(Survey, json.loads(answer[1])))
+        else:
+            error_output = error_output or done.tail
         if surveys and "ray" in surveys[-1].modules and surveys[-1].version >= _OLDEST_PYTHON:
             return surveys[-1]
     fix = f"`rlbake build cuda --base {image}` installs the whole stack on it, with a Python of its own."
     if not surveys:
-        raise BadInputError(f"{image} has no Python on its PATH that works, and so no Ray.", fix, details=last_words)
+        raise BadInputError(f"{image} has no Python on its PATH that works, and so no Ray.", fix, details=error_output)
     if old := next((survey for survey in surveys if "ray" in survey.modules), None):
         raise BadInputError(f"{image} has Python {old.version[0]}.{old.version[1]}, and rlboot needs 3.10.", fix)
     raise BadInputError(f"{image} has no Ray: {surveys[0].python} cannot import it.", fix)

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from rlbake.errors import BadInputError
 from rlbake.image import apt
-from rlbake.paths import user_path
+from rlbake.paths import read_text, user_path
 
 _PASSED_ON = re.compile(
     r"(?i:(http|https|all|no)_proxy)|CONDA_CHANNEL_ALIAS|RLBAKE_(APT|EFA)_MIRROR"
@@ -109,8 +109,8 @@ def _pip_configuration() -> dict[str, str]:
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     parser = configparser.RawConfigParser(strict=False)
     for path in ("/etc/pip.conf", Path.home() / ".pip/pip.conf", config_home / "pip/pip.conf", chosen or os.devnull):
-        with suppress(configparser.Error, UnicodeDecodeError):  # pip itself reports a broken file
-            parser.read(path, "utf-8-sig")
+        with suppress(configparser.Error, BadInputError, OSError):  # pip itself reports a broken file
+            parser.read_file(read_text(Path(path)).splitlines())
     return {
         "PIP_" + key.upper().replace("-", "_"): " ".join(value.split())
         for section in ("global", "install")

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from rlbake.errors import BadInputError, did_you_mean
-from rlbake.paths import ROOT
+from rlbake.paths import ROOT, read_text
 from rlboot import trainers
 
 DEFAULT = "cuda"
@@ -178,9 +178,9 @@ def _merged(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise BadInputError(f"{path} is not valid TOML in UTF-8: {error}.", "Correct it, then try again.") from error
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInputError(f"{path} is not valid TOML: {error}.", "Correct it, then try again.") from error
 
 
 def _validated(kind: type[_Model], content: dict[str, Any], path: Path) -> _Model:

@@ -12,6 +12,8 @@ from rlbake.errors import BadInputError, RlbakeError
 from rlbake.image import reference, targets
 from rlbake.registry.names import Name
 
+STOP_TIMEOUT = "RLBOOT_STOP_TIMEOUT"
+
 
 @dataclass(frozen=True)
 class Launchable:
@@ -22,6 +24,7 @@ class Launchable:
     trainer: str | None = "verl"
     has_efa: bool | None = None
     local: str | None = None  # its id in this machine's Docker
+    stop_timeout: str | None = None  # from the image's own environment
 
     def for_vendor(self, stated: str | None) -> "Launchable":
         return replace(self, vendor=stated or self.vendor)
@@ -70,6 +73,6 @@ def _described(pinned: str, given: str, image: Image | None) -> Launchable:
     base = labels.get("org.opencontainers.image.base.name", "")
     lacks_efa = bool(target and base.endswith(target.base))
     has_efa = True if "rlbake.version.efa" in labels else False if lacks_efa else None
-    return Launchable(
-        pinned, vendor, target.trainer if target else Launchable.trainer, has_efa, image.id if image else None
-    )
+    env = dict(text.partition("=")[::2] for text in image.attrs["Config"].get("Env") or []) if image else {}
+    trainer = target.trainer if target else Launchable.trainer
+    return Launchable(pinned, vendor, trainer, has_efa, image.id if image else None, env.get(STOP_TIMEOUT))

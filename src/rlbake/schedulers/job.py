@@ -1,16 +1,20 @@
 """A job as every platform is given it."""
 
+import math
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from rlbake.errors import BadInputError
-from rlbake.schedulers.image import Launchable
+from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import UsageError
 
 RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
-SECONDS_TO_STOP = 120  # rlboot gives the job 90 of them
+SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
 _LONGEST_NAME = 52  # Kubernetes adds to it, and a host's name holds 63
 _SOUNDS_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
@@ -18,7 +22,7 @@ _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     name: str
     image: Launchable
     command: Sequence[str]
@@ -37,8 +41,20 @@ class Job:
             if re.search("[\0\ud800-\udfff]", text):
                 raise BadInputError(f"{label} holds a NUL, or bytes that are not UTF-8.", "Take them out.")
 
+    def grace_seconds(self, inherited: str | None = None) -> int:
+        """The time needed between SIGTERM and SIGKILL. `inherited` is a stop timeout that the platform passes on."""
+        text = {**self.env, **self.secrets}.get(STOP_TIMEOUT, self.image.stop_timeout or inherited or "")
+        try:
+            return math.ceil(Settings.read({STOP_TIMEOUT: text}).stop_timeout) + SHUTDOWN_SECONDS
+        except UsageError as error:
+            raise BadInputError(error.verdict.message, error.verdict.fix) from error
+
     def secrets_with_a_token(self) -> dict[str, str]:
         return {"RLBOOT_TOKEN": secrets.token_hex(32), **self.secrets}
+
+
+def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -1,16 +1,20 @@
 """Kubernetes: an Indexed Job, the headless Service that names its head, and a Secret."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from rlbake import jinja
+import yaml
+
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.process import call, require
-from rlbake.schedulers.job import SECONDS_TO_STOP, Job
+from rlbake.schedulers.job import JobSpec, without_empty
 from rlboot.specs.folders import CHECKPOINTS, MODEL, OUTPUT
 
+_YAML_KEYWORDS = ("yes", "off", "true", "false", "null")
 _CLAIM = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 
 
@@ -33,28 +37,91 @@ class Options:
     service_account: str | None = None
 
 
-def manifests(job: Job, options: Options, secrets: Mapping[str, str]) -> str:
+def manifests(job: JobSpec, options: Options, secrets: Mapping[str, str]) -> str:
+    labels = {"app.kubernetes.io/managed-by": "rlbake"}
+    metadata = without_empty({"name": job.name, "namespace": options.namespace, "labels": labels})
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": job.name}}
+    indexed = {
+        "completionMode": "Indexed",
+        "completions": job.nodes,
+        "parallelism": job.nodes,
+        "backoffLimit": 0,  # a restarted pod has no cluster to join
+        "template": {"spec": _pod(job, options)},
+    }
+    objects = [
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": dict(secrets)},
+        {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": indexed},
+    ]
+    return yaml.dump_all(objects, Dumper=_QuotingDumper, sort_keys=False, width=math.inf)
+
+
+def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
     kept = {OUTPUT: job.name, CHECKPOINTS: f"{job.name}/checkpoints", MODEL: f"{job.name}/model"}
     results = [Mount(options.results, str(path), folder=folder) for path, folder in kept.items() if options.results]
     mounts = [*results, *options.mounts]
+    volumes = {name: f"claim-{n}" for n, name in enumerate(dict.fromkeys(mount.claim for mount in mounts))}
     cluster = {"RLBOOT_NODES": str(job.nodes), "RLBOOT_HEAD": f"{job.name}-0.{job.name}", "RLBOOT_JOB": job.name}
-    gpu = f"{job.image.vendor or 'nvidia'}.com/gpu" if job.gpus else None
-    return jinja.render(
-        "jobs/kubernetes.yaml.j2",
-        {"text": _yaml_text, "unexpanded": lambda text: text.replace("$", "$$")},  # or $(NAME) is filled in
-        job=job,
-        options=options,
-        secrets=secrets,
-        env={**cluster, "RLBOOT_OUTPUT": str(OUTPUT), **job.env},
-        gpu=gpu,
-        limits={**({gpu: str(job.gpus)} if gpu else {}), **options.resources},
-        mounts=mounts,
-        claims=list(dict.fromkeys(mount.claim for mount in mounts)),
-        grace=SECONDS_TO_STOP,
-    )
+    env = {**cluster, "RLBOOT_OUTPUT": str(OUTPUT), **job.env}
+    gpus = {f"{job.image.vendor or 'nvidia'}.com/gpu": str(job.gpus)} if job.gpus else {}
+    container = {
+        "name": "node",
+        "image": job.image.reference,
+        "args": [_escaped(word) for word in job.command],
+        "env": [{"name": name, "value": _escaped(value)} for name, value in env.items()],
+        "envFrom": [{"secretRef": {"name": job.name}}],
+        "resources": without_empty({"limits": {**gpus, **options.resources}}),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": "shm", "mountPath": "/dev/shm"},
+            *(
+                without_empty(
+                    {"name": volumes[m.claim], "mountPath": m.path, "subPath": m.folder, "readOnly": m.read_only}
+                )
+                for m in mounts
+            ),
+        ],
+    }
+    optional = {
+        "serviceAccountName": options.service_account,
+        "imagePullSecrets": options.pull_secret and [{"name": options.pull_secret}],
+        "nodeSelector": dict(options.node_selector),
+        "tolerations": [{"key": resource, "operator": "Exists"} for resource in gpus],
+    }
+    return {
+        "subdomain": job.name,
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": job.seconds,  # the Job's own deadline would also count the wait for nodes
+        "enableServiceLinks": False,  # a Service named rlboot would set RLBOOT_PORT
+        "terminationGracePeriodSeconds": job.grace_seconds(),
+        **without_empty(optional),
+        "containers": [without_empty(container)],
+        "volumes": [
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            *({"name": volume, "persistentVolumeClaim": {"claimName": name}} for name, volume in volumes.items()),
+        ],
+    }
 
 
-def launch(job: Job, options: Options) -> None:
+def _escaped(text: str) -> str:
+    """Kubernetes would otherwise expand $(NAME)."""
+    return text.replace("$", "$$")
+
+
+class _QuotingDumper(yaml.SafeDumper):
+    """Quotes every string, since parsers disagree on y, 1e3 and 0o7. Only keys that look like fields stay bare."""
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, str):
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style='"')
+        node = super().represent_data(data)
+        for key, _value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if re.fullmatch(r"[a-z][A-Za-z]{2,}", key.value) and key.value.lower() not in _YAML_KEYWORDS:
+                key.style = None
+        return node
+
+
+def launch(job: JobSpec, options: Options) -> None:
     kubectl = require("kubectl", "Install it, or give the output of --dry-run to someone who has it.")
     text = manifests(job, options, job.secrets_with_a_token())
     # Not `apply`, which would copy the Secret into an annotation, and change a job of the same name.
@@ -82,8 +149,3 @@ def mount(given: str) -> Mount:
             f"-v {given[:80]} is not CLAIM:DST.", "Name a PersistentVolumeClaim, as in -v data:/data:ro."
         )
     return Mount(parts[1], parts[3], read_only=parts[4] == ":ro")
-
-
-def _yaml_text(text: str) -> str:
-    """Always in quotes, since parsers differ on what y, 1e3 and 0o7 are. Python's escapes are all YAML's too."""
-    return '"' + text.encode("unicode_escape").decode().replace('"', '\\"') + '"'

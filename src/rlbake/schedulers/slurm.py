@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from rlbake.container_flags import Volume
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.process import call, require
 from rlbake.registry.names import Name
-from rlbake.schedulers.job import RLBOOT, SECONDS_TO_STOP, Job
+from rlbake.schedulers.image import STOP_TIMEOUT
+from rlbake.schedulers.job import RLBOOT, JobSpec
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 RUNTIMES = ("pyxis", "apptainer")
 IMAGE_FILES = (".sqsh", ".sif")  # in the same order
+_MAX_SIGNAL_SECONDS = 65535  # sbatch's limit for --signal
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Options:
     runtime: str = "pyxis"
     volumes: Sequence[Volume] = ()
     directives: Sequence[str] = ()  # further options of sbatch
+    stop_timeout: str | None = None  # from this shell, whose variables sbatch passes on
 
 
 def runtime_for(image: str, asked: str | None) -> str:
@@ -34,7 +37,7 @@ def runtime_for(image: str, asked: str | None) -> str:
     return own or asked or RUNTIMES[0]
 
 
-def script(job: Job, options: Options) -> str:
+def script(job: JobSpec, options: Options) -> str:
     kept = {options.out: OUTPUT, options.out / "checkpoints": CHECKPOINTS, options.out / "model": MODEL}
     volumes = [*(Volume(folder, place, False) for folder, place in kept.items()), *options.volumes]
     _refuse_what_slurm_would_misread(job, volumes, options.directives)
@@ -54,7 +57,7 @@ def script(job: Job, options: Options) -> str:
         {"bash": bash_word},
         job=job,
         minutes=-(-job.seconds // 60),
-        warning=min(SECONDS_TO_STOP, job.seconds // 2),
+        warning=_signal_seconds(job, options),
         log=shlex.quote(f"{str(options.out).replace('%', '%%')}/slurm-%j.log"),
         directives=options.directives,
         folders=[str(folder) for folder in kept],
@@ -66,7 +69,20 @@ def script(job: Job, options: Options) -> str:
     )
 
 
-def launch(job: Job, options: Options, *, wait: bool) -> int:
+def _signal_seconds(job: JobSpec, options: Options) -> int:
+    """How long before its time limit the job gets SIGTERM. At least half of the limit is left for its work."""
+    return min(job.grace_seconds(options.stop_timeout), job.seconds // 2, _MAX_SIGNAL_SECONDS)
+
+
+def warnings(job: JobSpec, options: Options) -> Iterator[str]:
+    if (actual := _signal_seconds(job, options)) < (needed := job.grace_seconds(options.stop_timeout)):
+        yield (
+            f"the job gets SIGTERM {actual} s before its time limit, but may need {needed} s to stop."
+            f" {'Lower' if actual == _MAX_SIGNAL_SECONDS else 'Raise --time-limit, or lower'} {STOP_TIMEOUT}."
+        )
+
+
+def launch(job: JobSpec, options: Options, *, wait: bool) -> int:
     """Secrets go in sbatch's environment, which Slurm hands to the job. The script is kept where others can read it."""
     text = script(job, options)
     sbatch = require("sbatch", "Run this on the cluster's login node, or carry the output of --dry-run there.")
@@ -118,11 +134,11 @@ def _apptainer(image: str, mounts: str, vendor: str | None) -> list[str]:
     return ["apptainer", "exec", *gpus, *plain, f"--pwd={CODE}", f"--bind={mounts}", image]
 
 
-def _refuse_what_slurm_would_misread(job: Job, volumes: Sequence[Volume], directives: Sequence[str]) -> None:
+def _refuse_what_slurm_would_misread(job: JobSpec, volumes: Sequence[Volume], directives: Sequence[str]) -> None:
     if ":" in job.command:
         cause = f"Argument {job.command.index(':') + 1} of the command is a lone colon, at which srun starts another."
         raise BadInputError(cause, "Join it to a neighbour, or put the command in a script.")
-    paths: list[Path | Path] = [path for volume in volumes for path in (volume.source, volume.destination)]
+    paths: list[Path] = [path for volume in volumes for path in (volume.source, volume.destination)]
     if odd := next((path for path in paths if re.search(r"""[,:'"\\\s\ud800-\udfff]""", str(path))), None):
         raise BadInputError(f"{str(odd)!r} cannot be mounted.", "Use a path with no comma, colon, quote or space.")
     if odd_directive := next((text for text in directives if not (text.startswith("-") and text.isprintable())), None):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlbake.process import require
-from rlbake.schedulers.job import RLBOOT, Job
+from rlbake.schedulers.job import RLBOOT, JobSpec
 from rlboot.platforms.tractorun import VAULT_PREFIX
 
 # YTsaurus's own defaults are one CPU and 512 MiB, on which Ray cannot start.
@@ -25,7 +25,7 @@ class Options:
     docker_auth: str | None = None
 
 
-def command_line(job: Job, options: Options) -> list[str]:
+def command_line(job: JobSpec, options: Options) -> list[str]:
     shares = max(1, job.gpus)
     flags = [
         ("docker-image", job.image.reference),
@@ -52,7 +52,7 @@ def command_line(job: Job, options: Options) -> list[str]:
     ]
 
 
-def launch(job: Job, options: Options) -> int:
+def launch(job: JobSpec, options: Options) -> int:
     """Secrets go to YTsaurus's vault by way of a private file. A flag for the same spec would replace the file's."""
     program = require("tractorun", "Run `pip install tractorun`, at the version that the image has.")
     arguments = command_line(job, options)[1:]
@@ -64,5 +64,5 @@ def launch(job: Job, options: Options) -> int:
         return subprocess.call([program, f"--run-config-path={file.name}", *arguments])
 
 
-def _operation(job: Job) -> dict[str, int]:
+def _operation(job: JobSpec) -> dict[str, int]:
     return {"time_limit": job.seconds * 1000}

@@ -1,9 +1,9 @@
 import click
 
-from rlboot.util.plugins import offered_as
+from rlbake.cli.submit import kubernetes, sagemaker, slurm, tractorun
 
 
-@click.group("submit", commands=[*offered_as("command", __name__).values()])
+@click.group("submit", commands=[kubernetes.command, sagemaker.command, slurm.command, tractorun.command])
 def command() -> None:
     """Run a pushed image as a training job on a platform.
 

@@ -1,6 +1,6 @@
 import click
 
-from rlbake.cli import values
+from rlbake.cli import config, values
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
@@ -10,7 +10,7 @@ _NAME = values.Parsed("name", kubernetes.claim)
 _MOUNT = values.Parsed("claim:dst[:ro]", kubernetes.mount)
 
 
-@click.command("kubernetes")
+@click.command("kubernetes", cls=config.JobCommand)
 @shared.flags
 @shared.gpus
 @shared.gpu_vendor
@@ -22,7 +22,7 @@ _MOUNT = values.Parsed("claim:dst[:ro]", kubernetes.mount)
 @click.option("--pull-secret", type=_NAME, help="The Secret with the registry's credentials.")
 @click.option("--service-account", type=_NAME, help="The pods' service account.")
 def command(
-    wish: shared.Wish,
+    args: shared.SubmitArgs,
     gpus: int | None,
     gpu_vendor: str | None,
     namespace: str | None,
@@ -39,14 +39,14 @@ def command(
     Example:
       rlbake submit kubernetes ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --results my-claim -- grpo.sh
     """
-    job = wish.on(wish.launchable().for_vendor(gpu_vendor), gpus)
-    wish.vet(job, Hardware(gpus or 0), mounts=[mount.path for mount in volume])
+    job = args.to_job(args.launchable().for_vendor(gpu_vendor), gpus)
+    args.check(job, Hardware(gpus or 0), mounts=[mount.path for mount in volume])
     options = kubernetes.Options(
         namespace, results, volume, dict(resource), dict(node_selector), pull_secret, service_account
     )
     if not results:
         say("warning: without --results, what the job saves under /opt/ml goes when its pods do.", "yellow")
-    if wish.dry_run:  # an empty value is as good as none, so this can still be applied
+    if args.dry_run:  # an empty value is as good as none, so this can still be applied
         say(f"The Secret's values are left empty. Fill in {', '.join(job.secrets_with_a_token())} before you apply it.")
         click.echo(kubernetes.manifests(job, options, dict.fromkeys(job.secrets_with_a_token(), "")), nl=False)
     else:

@@ -3,7 +3,7 @@ import json
 import click
 
 from rlbake import instances
-from rlbake.cli import values
+from rlbake.cli import config, values
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.errors import BadInputError
@@ -18,7 +18,7 @@ _IN_A_DRY_RUN = {
 }
 
 
-@click.command("sagemaker")
+@click.command("sagemaker", cls=config.JobCommand)
 @shared.flags
 @click.option("--instance", metavar="TYPE", help="As in ml.p5.48xlarge.")
 @click.option("--role", metavar="ARN", help="The job's execution role.")
@@ -42,7 +42,7 @@ _IN_A_DRY_RUN = {
 )
 @click.option("--wait/--no-wait", default=True, help="Follow the logs, and exit with the job's result. [wait]")
 def command(
-    wish: shared.Wish,
+    args: shared.SubmitArgs,
     instance: str | None,
     role: str | None,
     output: str | None,
@@ -64,15 +64,15 @@ def command(
       rlbake submit sagemaker cuda --nodes 2 --instance ml.p5.48xlarge --role ARN --output s3://bucket/runs -- grpo.sh
     """
     given_instance = instance
-    instance, role, output = _required(wish.dry_run, instance, role, output)
-    image = wish.launchable(suits=lambda name: ecr.is_in(name.host, region))
+    instance, role, output = _required(args.dry_run, instance, role, output)
+    image = args.launchable(suits=lambda name: ecr.is_in(name.host, region))
     host = Name.parse(image.reference).host
-    if not (wish.dry_run or ecr.is_in(host, region)):
+    if not (args.dry_run or ecr.is_in(host, region)):
         fix = f"Run `rlbake push{f' --region {region}' if region else ''}`, and submit what it prints."
         raise BadInputError(
             f"SageMaker pulls only from ECR in the job's region, and {image.reference} is not there.", fix
         )
-    job, instance = wish.on(image, gpus=0), "ml." + instance.lower().removeprefix("ml.")
+    job, instance = args.to_job(image, gpus=0), "ml." + instance.lower().removeprefix("ml.")
     options = request.Options(
         instance, role, output, dict(channel), input_mode, checkpoints, disk, spot, subnet, security_group
     )
@@ -81,12 +81,12 @@ def command(
     channels = {
         f"SM_CHANNEL_{name.upper().replace('-', '_')}": f"/opt/ml/input/data/{name}" for name, _source in channel
     }
-    if given_instance and wish.check and not (wish.rehearse or instances.lookup(instance)) and image.vendor:
+    if given_instance and args.checks_first and not (args.rehearse or instances.lookup(instance)) and image.vendor:
         say(f"not checked: rlbake does not know the GPUs of {instance}. Use `rlbake check --gpus`.")
-    wish.vet(job, instances.lookup(instance) if given_instance else None, channels)
+    args.check(job, instances.lookup(instance) if given_instance else None, channels)
     for warning in request.warnings(job, options):
         say(f"warning: {warning}", "yellow")
-    if not wish.dry_run:
+    if not args.dry_run:
         return follow.launch(wanted, region or ecr.region_of(host), wait=wait)
     if job.secrets:
         wanted["Environment"] |= dict.fromkeys(job.secrets, "")

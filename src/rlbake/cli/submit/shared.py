@@ -15,14 +15,14 @@ from rlbake.container_flags import environment
 from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
 from rlbake.schedulers.image import Launchable, launchable
-from rlbake.schedulers.job import Job, fresh_name, is_secret
+from rlbake.schedulers.job import JobSpec, fresh_name, is_secret
 from rlboot.platforms.base import MOST_NODES
 from rlboot.specs.folders import CODE
 
 _GPUS_IN_A_DRY_RUN = 8
 
 _FLAGS = (
-    click.argument("image", type=values.TARGET_OR_IMAGE),
+    click.argument("image", type=values.TARGET_OR_IMAGE, required=False),
     click.argument("job", metavar="[-- CMD...]", nargs=-1),
     click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes."),
     click.option("--name", type=values.JOB_NAME, help="The job's name. [rlbake-DATE-TIME-…]"),
@@ -41,7 +41,7 @@ gpu_vendor = click.option(
 
 
 @dataclass(frozen=True)
-class Wish:
+class SubmitArgs:
     image: str
     job: tuple[str, ...]
     nodes: int
@@ -49,13 +49,13 @@ class Wish:
     time_limit: int
     env: tuple[str, ...]
     rehearse: bool
-    check: bool
+    checks_first: bool
     dry_run: bool
 
     def launchable(self, **how: Any) -> Launchable:
-        return launchable(config.image_meant(self.image), must_be_pushed=not self.dry_run, **how)
+        return launchable(config.resolve_image(self.image), must_be_pushed=not self.dry_run, **how)
 
-    def on(self, image: Launchable, gpus: int | None) -> Job:
+    def to_job(self, image: Launchable, gpus: int | None) -> JobSpec:
         variables = environment(self.env) | ({"RLBOOT_REHEARSE": "1"} if self.rehearse else {})
         from_the_shell = {text.strip() for text in self.env if "=" not in text}
         secrets = {name: value for name, value in variables.items() if name in from_the_shell or is_secret(name, value)}
@@ -64,17 +64,17 @@ class Wish:
             raise BadInputError("There is no job to run.", "End the line with its command, as in `-- grpo.sh`.")
         if gpus is None:
             gpus = self._unstated_gpus() if image.vendor and not self.rehearse else 0
-        return Job(self.name or fresh_name(), image, self.job, self.nodes, gpus, self.time_limit, plain, secrets)
+        return JobSpec(self.name or fresh_name(), image, self.job, self.nodes, gpus, self.time_limit, plain, secrets)
 
-    def vet(
+    def check(
         self,
-        job: Job,
+        job: JobSpec,
         hardware: Hardware | None,
         env: Mapping[str, str] | None = None,
         mounts: Iterable[Path | str] = (),
     ) -> None:
         """`env` is what the platform adds to the job's own, and `mounts` where it puts files that the image lacks."""
-        if self.check and hardware and hardware.gpus and job.image.trainer and not self.rehearse:
+        if self.checks_first and hardware and hardware.gpus and job.image.trainer and not self.rehearse:
             variables = {**(env or {}), **job.env, **job.secrets}
             request = check.Request(job.image.local, job.command, job.nodes, hardware, variables)
             near_the_code = [path for path in mounts if CODE.is_relative_to(path) or Path(path).is_relative_to(CODE)]
@@ -88,13 +88,14 @@ class Wish:
 
 
 def flags(function: Callable[..., int]) -> Callable[..., int]:
-    """The function gets them as a Wish, before its own."""
+    """Add the shared flags, which the function gets as one SubmitArgs before its own."""
 
     @functools.wraps(function)
-    def with_a_wish(**given: Any) -> int:
-        return function(Wish(**{name: given.pop(name) for name in Wish.__annotations__}), **given)
+    def with_args(**given: Any) -> int:
+        given["checks_first"] = given.pop("check")
+        return function(SubmitArgs(**{name: given.pop(name) for name in SubmitArgs.__annotations__}), **given)
 
-    decorated = config.option(with_a_wish)
+    decorated: Callable[..., int] = with_args
     for flag in reversed(_FLAGS):
         decorated = flag(decorated)
     return decorated

@@ -4,19 +4,20 @@ from pathlib import Path
 
 import click
 
-from rlbake.cli import values
+from rlbake.cli import config, values
 from rlbake.cli.submit import shared
+from rlbake.console import say
 from rlbake.container_flags import Volume
 from rlbake.instances import Hardware
 from rlbake.paths import user_path
 from rlbake.schedulers import slurm
-from rlbake.schedulers.image import Launchable
+from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
 
 # sbatch passes the whole shell on, so the check has to see these too.
 _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 
 
-@click.command("slurm")
+@click.command("slurm", cls=config.JobCommand)
 @shared.flags
 @shared.gpus
 @shared.gpu_vendor
@@ -32,7 +33,7 @@ _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="Any other option, as in --sbatch=--qos=high.")
 @click.option("--wait/--no-wait", help="Wait for the job, and exit with its code.")
 def command(
-    wish: shared.Wish,
+    args: shared.SubmitArgs,
     gpus: int | None,
     gpu_vendor: str | None,
     runtime: str | None,
@@ -49,15 +50,18 @@ def command(
     Example:
       rlbake submit slurm ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --partition gpu -- grpo.sh
     """
-    is_file = wish.image.endswith(slurm.IMAGE_FILES)
-    image = Launchable(str(user_path(wish.image).absolute())) if is_file else wish.launchable()
-    job = wish.on(image.for_vendor(gpu_vendor), gpus)
+    is_file = args.image.endswith(slurm.IMAGE_FILES)
+    image = Launchable(str(user_path(args.image).absolute())) if is_file else args.launchable()
+    job = args.to_job(image.for_vendor(gpu_vendor), gpus)
     exported = {name: value for name, value in os.environ.items() if _READ_BY_A_JOB.fullmatch(name)}
-    wish.vet(job, Hardware(gpus or 0), exported, [mount.destination for mount in volume])
+    args.check(job, Hardware(gpus or 0), exported, [mount.destination for mount in volume])
     named = [f"--{flag}={value}" for flag, value in (("partition", partition), ("account", account)) if value]
-    runtime = slurm.runtime_for(wish.image, runtime)
-    options = slurm.Options(out or Path("runs", job.name).absolute(), runtime, volume, [*named, *sbatch])
-    if not wish.dry_run:
+    runtime = slurm.runtime_for(args.image, None if is_file and config.is_from_file("runtime") else runtime)
+    out = out or Path("runs", job.name).absolute()
+    options = slurm.Options(out, runtime, volume, [*named, *sbatch], os.environ.get(STOP_TIMEOUT))
+    for warning in slurm.warnings(job, options):
+        say(f"warning: {warning}", "yellow")
+    if not args.dry_run:
         return slurm.launch(job, options, wait=wait)
     click.echo(slurm.script(job, options), nl=False)
     return 0

@@ -2,13 +2,14 @@ import shlex
 
 import click
 
+from rlbake.cli import config
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
 from rlbake.schedulers import tractorun
 
 
-@click.command("tractorun")
+@click.command("tractorun", cls=config.JobCommand)
 @shared.flags
 @shared.gpus
 @click.option("--yt-path", metavar="PATH", help="tractorun's folder in Cypress.")
@@ -18,7 +19,7 @@ from rlbake.schedulers import tractorun
 @click.option("--memory", type=click.IntRange(1), metavar="GIB", help="On each node. [64 for each GPU]")
 @click.option("--docker-auth", metavar="PATH", help="The Cypress node with the registry's credentials.")
 def command(
-    wish: shared.Wish,
+    args: shared.SubmitArgs,
     gpus: int | None,
     yt_path: str | None,
     pool: str | None,
@@ -33,11 +34,11 @@ def command(
     Example:
       rlbake submit tractorun ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --pool my-pool -- my-job.sh
     """
-    job = wish.on(wish.launchable(), gpus)
-    wish.vet(job, Hardware(gpus or 0))
+    job = args.to_job(args.launchable(), gpus)
+    args.check(job, Hardware(gpus or 0))
     options = tractorun.Options(yt_path, pool, pool_tree, cpus, memory, docker_auth)
     say("warning: YTsaurus keeps none of a job's files, so the job has to upload its own results.", "yellow")
-    if not wish.dry_run:
+    if not args.dry_run:
         return tractorun.launch(job, options)
     say(f"A real launch also puts {', '.join(job.secrets_with_a_token())} in the operation's vault.")
     click.echo(shlex.join(tractorun.command_line(job, options)))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlbake.errors import BadInputError
-from rlbake.schedulers.job import RLBOOT, Job
+from rlbake.schedulers.image import STOP_TIMEOUT
+from rlbake.schedulers.job import RLBOOT, SHUTDOWN_SECONDS, JobSpec, without_empty
 from rlboot import trainers
 from rlboot.platforms.sagemaker import hyperparameters
 from rlboot.specs.folders import CHECKPOINTS
@@ -14,6 +15,7 @@ from rlboot.specs.image import Image
 
 _MOST_ARGUMENTS, _LONGEST_ARGUMENT = 100, 256
 _MOST_PIECES = 100
+_GRACE_SECONDS = 120  # between SIGTERM and SIGKILL; no request can change it
 _HAS_GPUS = re.compile(r"ml\.[gp]\d")
 _HAS_EFA = re.compile(r"ml\.(p[4-9].*|g[5-9]e?\.(8|12|16|24|48)xlarge)")
 _FILE_SYSTEMS = {"efs": "EFS", "fsx": "FSxLustre"}
@@ -33,7 +35,7 @@ class Options:
     security_groups: Sequence[str] = ()
 
 
-def create_training_job(job: Job, options: Options) -> dict[str, Any]:
+def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
     _refuse_what_cannot_work(job, options)
     metrics = trainers.of(Image(trainer=job.image.trainer)).metrics
     arguments, packed = _command(job.command)
@@ -49,7 +51,7 @@ def create_training_job(job: Job, options: Options) -> dict[str, Any]:
     network = {"Subnets": list(options.subnets), "SecurityGroupIds": list(options.security_groups)}
     request = {
         "TrainingJobName": job.name,
-        "AlgorithmSpecification": _filled(algorithm),
+        "AlgorithmSpecification": without_empty(algorithm),
         "RoleArn": options.role,
         "ResourceConfig": {
             "InstanceType": options.instance,
@@ -60,25 +62,30 @@ def create_training_job(job: Job, options: Options) -> dict[str, Any]:
         "OutputDataConfig": {"S3OutputPath": options.output},
         # Always, since without it checkpoints go when the instances do.
         "CheckpointConfig": {"S3Uri": checkpoints_of(job, options), "LocalPath": str(CHECKPOINTS)},
-        "StoppingCondition": _filled(limits),
+        "StoppingCondition": without_empty(limits),
         "EnableManagedSpotTraining": options.spot,
-        "VpcConfig": _filled(network),
+        "VpcConfig": without_empty(network),
         "HyperParameters": packed,
         "Environment": {**job.env, **job.secrets},
     }
-    return _filled(request)
+    return without_empty(request)
 
 
-def checkpoints_of(job: Job, options: Options) -> str:
+def checkpoints_of(job: JobSpec, options: Options) -> str:
     return options.checkpoints or f"{options.output.rstrip('/')}/{job.name}/checkpoints"
 
 
-def warnings(job: Job, options: Options) -> Iterator[str]:
+def warnings(job: JobSpec, options: Options) -> Iterator[str]:
     if job.nodes > 1 and job.image.vendor and _HAS_EFA.fullmatch(options.instance) and not job.image.has_efa:
         state = "the image has no EFA" if job.image.has_efa is False else "the image is not known to have EFA"
         yield f"{options.instance} has EFA, but {state}. Without it NCCL uses TCP between nodes: build with --efa."
     if job.image.vendor and not _HAS_GPUS.match(options.instance) and "RLBOOT_REHEARSE" not in job.env:
         yield f"{options.instance} has no GPU, so a trainer will be refused there. --rehearse runs it on CPUs."
+    if job.grace_seconds() > _GRACE_SECONDS:
+        yield (
+            f"SageMaker kills a job {_GRACE_SECONDS} s after SIGTERM, so the job may not get its whole {STOP_TIMEOUT}."
+            f" Set it to {_GRACE_SECONDS - SHUTDOWN_SECONDS} or less."
+        )
     if job.secrets:
         yield f"whoever may describe this job can read {', '.join(job.secrets)}: SageMaker keeps no secrets."
 
@@ -107,7 +114,7 @@ def _channel(name: str, source: str) -> dict[str, Any]:
     return {"ChannelName": name, "DataSource": mount, "InputMode": "File"}
 
 
-def _refuse_what_cannot_work(job: Job, options: Options) -> None:
+def _refuse_what_cannot_work(job: JobSpec, options: Options) -> None:
     if job.image.vendor == "amd":
         raise BadInputError("The image is for AMD GPUs, and SageMaker has none.", "Use the cuda target.")
     needs_vpc = any(source.startswith(tuple(_FILE_SYSTEMS)) for source in options.channels.values())
@@ -116,7 +123,3 @@ def _refuse_what_cannot_work(job: Job, options: Options) -> None:
             "A VPC takes both --subnet and --security-group, and a file system's channel needs a VPC.",
             "Give both. The group must let all traffic in from itself, and out to itself.",
         )
-
-
-def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value}
