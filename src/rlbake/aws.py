@@ -1,4 +1,4 @@
-"""Clients for AWS, by the usual chain of profiles, and its failures as sentences."""
+"""AWS clients that use the default credential chain, and readable messages for their errors."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _LOG_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 
 
 class NoCredentialsError(RlbakeError):
-    """The chain found none, or none that still work."""
+    """The credential chain found no valid credentials."""
 
 
 def client(service: str, region: str | None) -> Any:
@@ -39,13 +39,15 @@ def explained(service: str) -> Iterator[None]:
     except exceptions.NoRegionError as error:
         raise BadInputError("No AWS region is set.", "Pass --region, or set AWS_REGION.") from error
     except (exceptions.ProfileNotFound, exceptions.InvalidRegionError, exceptions.ParamValidationError) as error:
-        raise BadInputError(f"{str(error).rstrip('.')}.", "Correct it.") from error
+        raise BadInputError(
+            f"{str(error).rstrip('.')}.", "Correct the AWS profile, region or flag that it names."
+        ) from error
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError) as error:
         raise NoCredentialsError("No AWS credentials were found.", _LOG_IN) from error
     except (exceptions.SSOError, exceptions.TokenRetrievalError, exceptions.CredentialRetrievalError) as error:
-        raise NoCredentialsError("The AWS profile gave no credentials.", _LOG_IN, details=str(error)) from error
+        raise NoCredentialsError("The AWS profile returned no credentials.", _LOG_IN, details=str(error)) from error
     except exceptions.ClientError as error:
-        raise _refusal(service, error) from error
+        raise _client_error(service, error) from error
     except exceptions.BotoCoreError as error:
         raise RlbakeError(f"Could not use {service}: {error}", "Check the network and the region.") from error
 
@@ -55,13 +57,13 @@ def code_of(error: Any) -> str:
 
 
 def denial(message: str, action: str) -> RlbakeError:
-    """AWS usually names the action, which need not be the one that was called: a job also takes iam:PassRole."""
+    """AWS usually names the action, which need not be the one that was called: a job also needs iam:PassRole."""
     named = re.search(r"perform:? ([\w-]+:\w+)", message)
-    fix = "Add that action to your IAM policy. docs/aws.md has the least one."
+    fix = "Add that action to your IAM policy. docs/aws.md has a minimal policy."
     return RlbakeError(f"AWS denied {named[1] if named else action}.", fix, details=message)
 
 
-def _refusal(service: str, error: Any) -> RlbakeError:
+def _client_error(service: str, error: Any) -> RlbakeError:
     code, message = code_of(error), error.response.get("Error", {}).get("Message", "")
     if _BAD_KEYS.search(code):
         return NoCredentialsError(f"AWS does not accept these credentials ({code}).", _LOG_IN)

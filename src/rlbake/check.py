@@ -1,4 +1,4 @@
-"""Run `rlboot check` in the image, with no network, and bring back what it found."""
+"""Run `rlboot check` in the image, with no network, and return its findings."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class Request:
 
 
 def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = False) -> Launch:
-    """Mounts are read-only, because a script may well begin by clearing out its old results."""
+    """Mounts are read-only, because a script may begin by deleting its old results."""
     sizes = [
         f"--nodes={request.nodes}",
         f"--gpus={request.hardware.gpus}",
@@ -49,20 +49,20 @@ def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = F
     )
     try:
         if not as_submitted:
-            files.lend_script([container], request.command, request.volumes)
+            files.copy_script([container], request.command, request.volumes)
         frames = container.attach(stream=True, demux=True)
         container.start()
-        answer, remarks = (b"".join(filter(None, stream)) for stream in zip((b"", b""), *frames, strict=True))
+        answer, stderr = (b"".join(filter(None, stream)) for stream in zip((b"", b""), *frames, strict=True))
         exit_code = container.wait()["StatusCode"]
     finally:
         container.remove(force=True, v=True)
     try:
         return decode(Launch, json.loads(answer))
     except ValueError:
-        said = remarks.decode(errors="replace").strip().removeprefix("rlboot: ")[-600:]
+        reason = stderr.decode(errors="replace").strip().removeprefix("rlboot: ")[-600:]
         if exit_code == BadInputError.exit_code:
-            raise BadInputError("The image's rlboot would refuse this job.", said) from None
-        return check.unchecked(f"The image's rlboot gave no answer. {said}".strip(), "Build the image again.")
+            raise BadInputError("The image's rlboot would refuse this job.", reason) from None
+        return check.unchecked(f"The image's rlboot returned no result. {reason}".strip(), "Build the image again.")
 
 
 def before_submitting(request: Request, *, mounts_its_code: bool) -> None:

@@ -7,16 +7,16 @@ from rich.console import Console
 from rich.text import Text
 
 
-def abandon(stream: IO[str]) -> None:
-    """Send the rest of a stream nowhere. Python's last flush would otherwise fail, and change the exit code."""
+def discard_output(stream: IO[str]) -> None:
+    """Redirect a stream to /dev/null. Python's last flush would otherwise fail, and change the exit code."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-class _Remarks(Console):
-    """Losing the reader, as when Ctrl-C also ends a `| tee`, must not stop rlbake from saving a job's files."""
+class _Stderr(Console):
+    """A broken pipe, as when Ctrl-C also ends a `| tee`, must not stop rlbake from saving a job's files."""
 
     def on_broken_pipe(self) -> None:
-        abandon(self.file)
+        discard_output(self.file)
 
     def print(self, *objects: Any, **options: Any) -> None:
         try:
@@ -26,7 +26,7 @@ class _Remarks(Console):
 
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = _Remarks(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+err = _Stderr(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def say(message: str, style: str = "") -> None:

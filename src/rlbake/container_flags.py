@@ -30,7 +30,7 @@ def environment(assignments: Iterable[str]) -> dict[str, str]:
         key, equals, value = assignment.partition("=")
         key = key.strip()
         if not key or any(character.isspace() for character in key):
-            raise BadInputError(f"-e needs a variable's name, not {key!r}.", "Write -e KEY=VALUE, or -e KEY.")
+            raise BadInputError(f"-e needs a variable name, not {key!r}.", "Write -e KEY=VALUE, or -e KEY.")
         if key in _SET_BY_FLAGS:
             raise BadInputError(f"rlbake sets {key} itself.", f"Use {_SET_BY_FLAGS[key]} instead.")
         if not equals and key not in os.environ:

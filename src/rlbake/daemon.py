@@ -24,7 +24,7 @@ def connect(connections: int = 10) -> docker.DockerClient:
             ) from error
         if "Permission denied" in str(error):
             raise RlbakeError(
-                "This user may not use Docker.", "Run `sudo usermod -aG docker $USER`, then log in again."
+                "Permission denied on the Docker socket.", "Run `sudo usermod -aG docker $USER`, then log in again."
             ) from error
         raise RlbakeError(
             "Docker is installed, but its daemon does not answer.",
@@ -45,5 +45,5 @@ def local_image(client: docker.DockerClient, reference: str) -> Image | None:
 
 
 def has_nvidia_runtime(client: docker.DockerClient) -> bool:
-    """Whether Docker can hand NVIDIA GPUs to a container."""
+    """Whether Docker can pass NVIDIA GPUs to a container."""
     return "nvidia" in client.info().get("Runtimes", {}) or bool(shutil.which("nvidia-container-runtime-hook"))

@@ -34,7 +34,7 @@ def examine() -> Iterator[Finding]:
         yield Finding("docker", "missing", str(error))
         return
     yield _build_client()
-    yield from _room(client)
+    yield from _resources(client)
     yield from _bases(client)
     yield _network()
     if found := gpus.on_host(client):
@@ -51,7 +51,7 @@ def _build_client() -> Finding:
     return Finding("buildkit", "note", "no client. The first build fetches buildx from conda-forge.")
 
 
-def _room(client: docker.DockerClient) -> Iterator[Finding]:
+def _resources(client: docker.DockerClient) -> Iterator[Finding]:
     info = client.info()
     if info["Architecture"] != "x86_64":
         yield Finding("processor", "note", f"{info['Architecture']}. Images are x86-64, and need slow emulation here.")
@@ -63,7 +63,7 @@ def _room(client: docker.DockerClient) -> Iterator[Finding]:
 def _enough(subject: str, available: int, needed: int, purpose: str) -> Finding:
     if available >= needed:
         return Finding(subject, "ok", f"{decimal(available)} for Docker")
-    return Finding(subject, "note", f"only {decimal(available)} for Docker. {purpose} wants {decimal(needed)}.")
+    return Finding(subject, "note", f"only {decimal(available)} for Docker. {purpose} needs {decimal(needed)}.")
 
 
 def _bases(client: docker.DockerClient) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def _bases(client: docker.DockerClient) -> Iterator[Finding]:
         if local := base.local(client, name):
             yield Finding("base", "ok", local)
         else:
-            yield Finding("base", "note", f"{name} is not here yet. The first build that needs it gets it.")
+            yield Finding("base", "note", f"{name} is not on this machine yet. The first build that needs it pulls it.")
 
 
 def _network() -> Finding:
@@ -80,4 +80,6 @@ def _network() -> Finding:
     except RlbakeError as error:
         return Finding("network", "missing", str(error))
     files = [str(path) for path in (network.ca_bundle, network.netrc) if path]
-    return Finding("network", "ok", f"builds get, as secrets: {', '.join([*files, *network.variables]) or 'nothing'}")
+    return Finding(
+        "network", "ok", f"passed to builds as secrets: {', '.join([*files, *network.variables]) or 'nothing'}"
+    )

@@ -39,5 +39,5 @@ def show(error: RlbakeError) -> None:
 
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:
-    """A sentence and a space, or nothing."""
+    """A suggestion with a trailing space, or an empty string."""
     return "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(given[:80].lower(), [*known], n=1))

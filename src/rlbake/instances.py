@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from rlbake.errors import BadInputError, did_you_mean
 
-_G = {1: ("", "2", "4", "8", "16"), 4: ("12", "24"), 8: ("48",)}
-# Each family's MiB on a GPU, and its sizes by their number of GPUs.
+_G_SIZES = {1: ("", "2", "4", "8", "16"), 4: ("12", "24"), 8: ("48",)}
+# For each family: the MiB per GPU, and its instance sizes by GPU count.
 _FAMILIES: dict[str, tuple[int, dict[int, tuple[str, ...]]]] = {
-    "g5": (22888, _G),
-    "g6": (22888, _G),
-    "g6e": (45776, _G),
+    "g5": (22888, _G_SIZES),
+    "g6": (22888, _G_SIZES),
+    "g6e": (45776, _G_SIZES),
     "g7e": (98304, {1: ("2", "4", "8"), 2: ("12",), 4: ("24",), 8: ("48",)}),
     "p4d": (40960, {8: ("24",)}),
     "p4de": (81920, {8: ("24",)}),
@@ -23,7 +23,7 @@ _FAMILIES: dict[str, tuple[int, dict[int, tuple[str, ...]]]] = {
 
 @dataclass(frozen=True)
 class Hardware:
-    """One node's."""
+    """The GPUs of one node."""
 
     gpus: int
     mebibytes: int = 0  # on each GPU, if that is known
@@ -45,4 +45,4 @@ def find(name: str) -> Hardware:
     if hardware := lookup(name):
         return hardware
     guess = did_you_mean(name, INSTANCES)
-    raise BadInputError(f"rlbake knows no GPU instance {name[:40]!r}.", f"{guess}--gpus does for any machine.")
+    raise BadInputError(f"Unknown GPU instance type {name[:40]!r}.", f"{guess}For any other machine, pass --gpus.")

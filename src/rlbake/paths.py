@@ -24,7 +24,7 @@ def user_path(text: str) -> Path:
 
 
 def plain_name(name: str) -> str:
-    """A file's name as one that needs no quoting in a Dockerfile, a list of paths or a trainer's settings."""
+    """A version of a file name that needs no quoting in a Dockerfile, a list of paths or a trainer's settings."""
     return re.sub(r"[^\w.-]+", "-", name).strip(".-") or "unnamed"
 
 

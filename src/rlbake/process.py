@@ -1,4 +1,4 @@
-"""The one way in which rlbake starts a program."""
+"""Run subprocesses."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ def call(
     stdin: str = "",
     on_line: Callable[[str], None] | None = None,
 ) -> Finished:
-    """Run a command to its end, with `env` added to ours, and keep the last lines of its output."""
+    """Run a command until it exits, with `env` added to the environment, and keep the last lines of its output."""
     try:
         with tempfile.TemporaryFile() as given:  # it has no name, and unlike a pipe it never fills
             given.write(stdin.encode())

@@ -1,4 +1,4 @@
-"""Run a tier of `rlboot smoke` on a local cluster, and bring back its results."""
+"""Run a tier of `rlboot smoke` on a local cluster, and return its results."""
 
 import json
 import shutil

@@ -30,9 +30,9 @@ class Record:
 
 def read(path: Path, label: str | None = None) -> list[Record]:
     if path.suffix.lower() not in READERS:
-        raise DataError(f"{path} is not a kind of file that rlbake reads.", f"Use one of: {', '.join(READERS)}.")
+        raise DataError(f"{path} has an unsupported file type.", f"Use one of: {', '.join(READERS)}.")
     if path.stat().st_size > LARGEST_FILE:
-        raise DataError(f"{path} is over 1 GB.", "Mount data of that size, in place of baking it in.")
+        raise DataError(f"{path} is over 1 GB.", "Mount data of that size, instead of baking it in.")
     if not (records := list(READERS[path.suffix.lower()](path, label or str(path)))):
         raise DataError(f"{label or path} is empty.", "It needs at least one problem.")
     return records
@@ -69,7 +69,7 @@ def _parsed(text: str, where: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{where} is not JSON.", "Put one whole object on each line.") from error
+        raise DataError(f"{where} is not JSON.", "Put one complete object on each line.") from error
 
 
 def _csv(path: Path, label: str) -> Iterator[Record]:
@@ -98,7 +98,7 @@ def _parquet(path: Path, label: str) -> Iterator[Record]:
         with path.open("rb") as file:
             rows = pyarrow.parquet.ParquetFile(file).read().to_pylist()
     except pyarrow.ArrowException as error:
-        raise DataError(f"{label} is not a whole parquet file.", "Write it again.") from error
+        raise DataError(f"{label} is truncated, or is not a parquet file.", "Write it again.") from error
     return (Record(f"{label} row {number}", row) for number, row in enumerate(rows, 1))
 
 

@@ -15,8 +15,8 @@ SPLITS = ("train", "test")
 Row = dict[str, Any]
 
 _NUMBER = re.compile(r"-?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]+)(\.[0-9]+)?")
-_VERLS_FIELDS = ("prompt", "data_source", "reward_model")
-_MOST_WORDS = 3  # a reward that compares text would never be earned for a sentence
+_VERL_FIELDS = ("prompt", "data_source", "reward_model")
+_MAX_WORDS = 3  # a reward that compares text would never be earned for a sentence
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Task:
     hub_name: str  # also the data_source by which verl picks its reward
     hub_folder: str
     instruction: str
-    truth_in: Callable[[str], str | None]
-    good_ending: str
+    ground_truth: Callable[[str], str | None]
+    expected_ending: str
 
     def rows(self, records: Iterable[Record], split: str) -> list[Row]:
         return [self._row(record, split, index) for index, record in enumerate(records)]
 
     def _row(self, record: Record, split: str, index: int) -> Row:
         question, answer = _problem(record)
-        if not (truth := self.truth_in(answer)):
+        if not (truth := self.ground_truth(answer)):
             ending = answer.rpartition("####")[2].strip()[-40:]
-            raise DataError(f"{record.where}: the answer ends in {ending!r}.", f"End it with {self.good_ending}.")
+            raise DataError(f"{record.where}: the answer ends in {ending!r}.", f"End it with {self.expected_ending}.")
         return {
             "data_source": self.hub_name,
             "prompt": [{"role": "user", "content": f"{question}\n{self.instruction}"}],
@@ -50,7 +50,7 @@ def _problem(record: Record) -> tuple[str, str]:
         answer = f"{Decimal(str(answer)):f}"  # never 1e-05
     if not all(isinstance(text, str) and text.strip() for text in (question, answer)):
         fields = ", ".join(map(str, record.content))[:200] if isinstance(record.content, Mapping) else "no fields"
-        raise DataError(f'{record.where} needs a "question" and an "answer". It has {fields}.', "Correct it.")
+        raise DataError(f'{record.where} needs a "question" and an "answer". It has {fields}.', "Correct that row.")
     return question.strip(), answer.strip()
 
 
@@ -61,11 +61,11 @@ def _final_number(answer: str) -> str | None:
 
 
 def _final_text(answer: str) -> str | None:
-    """What the last \\boxed holds, or else what follows ####, or else all of a short answer."""
+    """The content of the last \\boxed, or else what follows ####, or else all of a short answer."""
     _, box, rest = answer.rpartition("\\boxed")
     if not box:
         final = answer.rpartition("####")[2].strip()
-        is_prose = "\n" in final or len(re.findall(r"(?<![\\\w])[^\W\d_]{2,}", final)) > _MOST_WORDS
+        is_prose = "\n" in final or len(re.findall(r"(?<![\\\w])[^\W\d_]{2,}", final)) > _MAX_WORDS
         return None if is_prose else _final_number(final) or final
     if not (rest := rest.lstrip()).startswith("{"):
         return rest.partition("$")[0].strip()
@@ -98,8 +98,8 @@ TASKS = {"gsm8k": GSM8K, "math": MATH}
 def task_for(records: Sequence[Record]) -> tuple[Task | None, str]:
     """The task whose reward fits, and why. None for records that are verl's rows already."""
     if isinstance(records[0].first_of("prompt"), list):
-        if short := next((each for each in records if not all(map(each.first_of, _VERLS_FIELDS))), None):
-            raise DataError(f"{short.where} is in verl's format, which needs {', '.join(_VERLS_FIELDS)}.", "Add them.")
+        if short := next((each for each in records if not all(map(each.first_of, _VERL_FIELDS))), None):
+            raise DataError(f"{short.where} is in verl's format, which needs {', '.join(_VERL_FIELDS)}.", "Add them.")
         return None, "they are in verl's format"
     if odd := next((record for record in records if not _final_number(_problem(record)[1])), None):
         return MATH, f"the answer in {odd.where} is not a number"
@@ -115,4 +115,6 @@ def write(splits: Mapping[str, Sequence[Row]], folder: Path) -> None:
         for split, table in tables.items():
             pyarrow.parquet.write_table(table, folder / f"{split}.parquet")
     except (pyarrow.ArrowException, UnicodeError, OverflowError) as error:
-        raise DataError(f"The rows do not make one table: {error}.", "Give each field one type.") from error
+        raise DataError(
+            f"The rows cannot be written as one parquet table: {error}.", "Give each field one type."
+        ) from error

@@ -8,9 +8,9 @@ from rich.filesize import decimal
 from rlbake.cli import config, values
 from rlbake.console import duration, say
 from rlbake.image import build, render, targets
-from rlbake.image.extras import Extras, checkout, refuse_misfits
+from rlbake.image.extras import Extras, check_flags, checkout
 from rlbake.image.extras.datasets import Local, Public
-from rlbake.image.extras.models import Model, OnTheHub
+from rlbake.image.extras.models import HubModel, Model
 from rlbake.image.extras.packages import Wheel
 
 
@@ -38,7 +38,7 @@ def command(
     pip: tuple[str, ...],
     verl: checkout.Checkout | checkout.Remote | None,
     flash_attn: Wheel | None,
-    models: tuple[Model | OnTheHub, ...],
+    models: tuple[Model | HubModel, ...],
     datasets: tuple[Local | Public, ...],
     efa: bool,
     dry_run: bool,
@@ -51,7 +51,7 @@ def command(
     Example:
       rlbake build h100 --src . --model Qwen/Qwen2.5-0.5B-Instruct --dataset gsm8k --tag my-grpo:v1
     """
-    refuse_misfits(target, efa=efa, flash_attn=bool(flash_attn), verl=bool(verl))
+    check_flags(target, efa=efa, flash_attn=bool(flash_attn), verl=bool(verl))
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         extras = Extras(

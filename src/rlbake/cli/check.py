@@ -13,7 +13,7 @@ from rlboot.specs.check import describe, exit_code
 @click.argument("job", metavar="-- CMD...", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes.")
 @click.option("--gpus", type=click.IntRange(1, 64), metavar="G", help="How many GPUs on each node.")
-@click.option("--instance", type=values.INSTANCE, help="In place of --gpus, as in ml.p5.48xlarge.")
+@click.option("--instance", type=values.INSTANCE, help="Instead of --gpus, as in ml.p5.48xlarge.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="A variable that the job will have.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path, read-only.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -29,7 +29,7 @@ def command(
 ) -> int:
     """Say whether a job can work on a cluster of that size, with no GPU. Exits 65 if it cannot.
 
-    CMD is the trainer, a recipe or a script of your own. It runs with no network, as far as the trainer.
+    CMD is the trainer, a recipe or a script of your own. It runs with no network until it starts the trainer.
 
     \b
     Example:
@@ -39,11 +39,11 @@ def command(
         instance, gpus = (None, gpus) if config.is_from_file("instance") else (instance, None)
     variables, hardware = container_flags.environment(env), instance or Hardware(gpus or 0)
     if not hardware.gpus:
-        raise BadInputError("How many GPUs will each node have?", "Pass --gpus or --instance.")
+        raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus or --instance.")
     if gpus not in (None, hardware.gpus):
         raise BadInputError(f"--gpus is {gpus}, but that --instance has {hardware.gpus}.", "Pass only one of them.")
     if not (job or variables.get("TRAIN_SCRIPT")):
-        raise BadInputError("There is no job to check.", "End the line with its command, as in `-- grpo.sh`.")
+        raise BadInputError("There is no job to check.", "Put its command last, as in `-- grpo.sh`.")
     client = daemon.connect()
     name = config.runnable(client, image)
     result = check.run(client, check.Request(name, job, nodes, hardware, variables, volume))

@@ -23,7 +23,7 @@ from rlboot.util.wording import count
 FILE = Path("rlbake.toml")
 HELP = "Take the flags' defaults from this file. [rlbake.toml]"
 _TOP_LEVEL = "build"
-_LARGEST_FILE = 1024 * 1024
+_MAX_FILE_BYTES = 1024 * 1024
 _NOT_KEYS = ("config", "dry_run", "job")  # in a file, these would be forgotten and then surprise the user
 _BUILT = "rlbake.built"
 
@@ -86,7 +86,7 @@ def resolve_image(given: str | None) -> str:
 
 
 def runnable(client: docker.DockerClient, given: str | None) -> str:
-    """The file's own tag is not looked for on Docker Hub, where that name may be a stranger's."""
+    """The file's own tag is never pulled from Docker Hub, where that name may belong to someone else."""
     image = resolve_image(given)
     return reference.runnable(
         client, image, may_pull=image not in _target_and_tags()[1] or bool(Name.parse(image).host)
@@ -105,13 +105,13 @@ def _target_and_tags() -> tuple[str, list[str]]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise BadInputError(f"{path} is over 1 MiB.", "Name a file of settings, as `rlbake init` writes.")
         return tomllib.loads(read_text(path))
     except OSError as error:
         raise BadInputError(f"Cannot read {path}: {error.strerror}.", "`rlbake init` writes such a file.") from error
     except (ValueError, RecursionError) as error:
-        fix = 'Text goes in quotes, as in target = "cuda", and a list in [brackets].'
+        fix = 'Strings go in quotes, as in target = "cuda", and a list in [brackets].'
         raise BadInputError(f"{path} is not valid TOML: {error}.", fix) from error
 
 
@@ -138,7 +138,9 @@ class _Reader:
                 if key in tables and isinstance(value, dict):
                     self._table(value, tables[key], dict(_subcommands(tables[key])), f"{prefix}{given}.")
                 elif key not in params and key in (_TOP_LEVEL, *self._top_level_keys):
-                    raise BadInputError("It cannot stand here.", "The settings of `build` go above the first [table].")
+                    raise BadInputError(
+                        "This key is in the wrong table.", "The settings of `build` go above the first [table]."
+                    )
                 elif key not in params:
                     raise _unknown(key, [*params], [*tables])
                 elif (name := str(params[key].name)) in settings:
@@ -165,14 +167,14 @@ class _Reader:
 
 
 def _subcommands(command: click.Command) -> Iterator[tuple[str, click.Command]]:
-    """Those that read the file."""
+    """The subcommands that read the file."""
     for name, below in getattr(command, "commands", {}).items():
         if isinstance(below, click.Group | Command):
             yield name, below
 
 
 def _keys(command: click.Command) -> dict[str, click.Parameter]:
-    """A flag that can be repeated answers both to its own name and to its plural."""
+    """A repeatable flag is accepted under its own name and under its plural."""
     return {
         spelling.removeprefix("--").replace("-", "_"): param
         for param in command.params
@@ -196,7 +198,7 @@ def _typed(value: Any, param: click.Parameter) -> Any:
         kind = int
     items = value if param.multiple and isinstance(value, list) else [value]
     if any(type(item) is not kind for item in items):
-        wanted = {str: "text in quotes", bool: "true or false", int: "a whole number"}[kind]
-        raise BadInputError("That is the wrong kind of value.", f"Give {wanted}{', or a list' * param.multiple}.")
+        wanted = {str: "a quoted string", bool: "true or false", int: "an integer"}[kind]
+        raise BadInputError("The value has the wrong type.", f"Give {wanted}{', or a list' * param.multiple}.")
     items = [item.strip() if kind is str else item for item in items]
     return items if param.multiple else items[0]

@@ -9,7 +9,7 @@ _STYLES = {"ok": "green", "note": "yellow", "missing": "bold red"}
 
 @click.command("doctor")
 def command() -> int:
-    """Say what this machine lacks. Exits 1 if it cannot build.
+    """Check that this machine can build and run images. Exits 1 if it cannot build.
 
     \b
     Example:

@@ -21,5 +21,5 @@ def command(target: targets.Target) -> None:
         with config.FILE.open("x") as file:
             file.write(text)
     except FileExistsError:
-        raise BadInputError(f"{config.FILE} is here already.", "Edit it, or move it away to start afresh.") from None
+        raise BadInputError(f"{config.FILE} already exists.", "Edit it, or delete it to start again.") from None
     say(f"Wrote {config.FILE}. Edit it, then run `rlbake build`.")

@@ -6,7 +6,7 @@ from rlbake.image import locks, resolve, targets
 
 @click.command("lock")
 @click.argument("name", metavar="TARGET")
-@click.option("--upgrade", is_flag=True, help="Take the newest versions that fit, not those already locked.")
+@click.option("--upgrade", is_flag=True, help="Use the newest compatible versions, not those already locked.")
 def command(name: str, upgrade: bool) -> None:
     """Resolve a target's image.toml into its hashed locks.
 

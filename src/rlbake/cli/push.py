@@ -14,8 +14,8 @@ from rlboot.util.wording import count
 @click.command("push", cls=config.Command)
 @click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.option("--region", metavar="REGION", help="ECR's region. [the AWS profile's]")
-@click.option("--repository", type=values.REPOSITORY, help="It is created if ECR lacks it. [the image's own name]")
-@click.option("--tag", type=values.BARE_TAG, help="[the image's own]")
+@click.option("--repository", type=values.REPOSITORY, help="Created in ECR if it is missing. [the image's own name]")
+@click.option("--tag", type=values.BARE_TAG, help="The tag to push. [the image's own]")
 @click.option("--registry", type=values.REGISTRY, help="Push here, with your `docker login`, and not to ECR.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(

@@ -8,22 +8,22 @@ from rlbake.cluster import results, run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
 from rlbake.console import err
 
-_MOST_NODES = 64
+_MAX_NODES = 64
 
 
 @click.command("run", cls=config.JobCommand)
 @click.argument("image", type=values.TARGET_OR_IMAGE, required=False)
 @click.argument("job", metavar="[-- CMD...]", nargs=-1)
-@click.option("-n", "--nodes", type=click.IntRange(1, _MOST_NODES), default=1, metavar="N", help="How many containers.")
+@click.option("-n", "--nodes", type=click.IntRange(1, _MAX_NODES), default=1, metavar="N", help="How many containers.")
 @click.option("--out", type=values.OUT, help="Where the report, logs and checkpoints go. [runs/DATE-TIME]")
 @click.option(
     "--platform",
     type=click.Choice(list(PLATFORMS), case_sensitive=False),
     default="manual",
-    help="Tell the nodes who they are in this platform's way.",
+    help="Give the nodes their ranks and hosts as this platform does.",
 )
 @click.option("--rehearse/--no-rehearse", help="Run the job on CPUs.")
-@click.option("--offline/--no-offline", help="Give the nodes no route out of their own network.")
+@click.option("--offline/--no-offline", help="Cut the nodes off from the internet.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
 def command(

@@ -14,12 +14,12 @@ from rlboot.specs.smoke import TIERS
     type=click.Choice(list(TIERS), case_sensitive=False),
     default="static",
     show_default=True,
-    help="What to prove, as listed above.",
+    help="What to test, as listed above.",
 )
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> int:
-    """Prove an image before you pay for a cluster. Exits 1 if a check fails.
+    """Test an image before you pay for a cluster. Exits 1 if a check fails.
 
     IMAGE is a target's name or an image reference, by default the one that `rlbake build` makes.
 

@@ -1,4 +1,4 @@
-"""The kinds of value that flags take. rlbake.toml is read with the same ones."""
+"""The types of flag values. rlbake.toml is parsed with the same types."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,18 +19,18 @@ Offers = Callable[[], Iterable[str]]
 
 
 class Parsed(click.ParamType[Any]):
-    """`parse` raises BadInputError, reaches no network, and returns no path that is relative."""
+    """`parse` raises BadInputError, uses no network, and returns only absolute paths."""
 
     def __init__(
-        self, name: str, parse: Callable[[str], object], offers: Offers | Literal["dir", "file"] = tuple
+        self, name: str, parse: Callable[[str], object], completions: Offers | Literal["dir", "file"] = tuple
     ) -> None:
-        """`offers` is what Tab completes to."""
-        self.name, self._parse, self._offers = name, parse, offers
+        """`completions` is what Tab completes to."""
+        self.name, self._parse, self._completions = name, parse, completions
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        if isinstance(self._offers, str):
-            return [CompletionItem(incomplete, type=self._offers)]
-        return [CompletionItem(word) for word in self._offers() if word.startswith(incomplete)]
+        if isinstance(self._completions, str):
+            return [CompletionItem(incomplete, type=self._completions)]
+        return [CompletionItem(word) for word in self._completions() if word.startswith(incomplete)]
 
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return self._parse(value) if isinstance(value, str) else value
@@ -45,7 +45,7 @@ def _code_folder(text: str) -> Path:
 def _pair(text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not (name and value):
-        raise BadInputError(f"{text[:80]!r} is not NAME=VALUE.", "Give both.")
+        raise BadInputError(f"{text[:80]!r} is not NAME=VALUE.", "Give both a name and a value.")
     return name, value
 
 
@@ -61,7 +61,7 @@ VERL = Parsed("path|git@ref", checkout.parse, "dir")
 MODEL = Parsed("id[@rev]|dir", models.parse, "dir")
 DATASET = Parsed("name|path", datasets.parse, "file")
 VOLUME = Parsed("src:dst[:ro]", container_flags.volume, "file")
-FAR_VOLUME = Parsed("src:dst[:ro]", lambda text: container_flags.volume(text, must_exist=False))
+REMOTE_VOLUME = Parsed("src:dst[:ro]", lambda text: container_flags.volume(text, must_exist=False))
 REGISTRY = Parsed("host", names.checked_registry)
 REPOSITORY = Parsed("name", names.checked_repository)
 BARE_TAG = Parsed("tag", names.checked_tag)

@@ -1,1 +1,1 @@
-"""A local cluster of containers: plan it, run it, collect its files, sum it up."""
+"""A local cluster of containers: plan it, run it, collect its files, print a summary."""

@@ -35,7 +35,7 @@ class Containers:
             self.nodes.append(self._container(node, shared_memory))
             if node.files:
                 files.put_files(self.nodes[-1], {path: text.encode() for path, text in node.files.items()})
-        files.lend_script(self.nodes, self._request.command, self._request.volumes)
+        files.copy_script(self.nodes, self._request.command, self._request.volumes)
 
     def signal(self, name: str) -> None:
         for container in self.nodes:

@@ -16,20 +16,20 @@ from rlbake.console import say
 from rlbake.container_flags import Volume
 from rlboot.system.command import script_in
 
-_LARGEST_SCRIPT = 1024 * 1024
+_MAX_SCRIPT_BYTES = 1024 * 1024
 
 
-def lend_script(containers: Sequence[Container], command: Sequence[str], volumes: Sequence[Volume]) -> None:
-    """So that `-- bash my_script.sh` works before that script has been baked in."""
+def copy_script(containers: Sequence[Container], command: Sequence[str], volumes: Sequence[Volume]) -> None:
+    """Copy in the command's script, so that `-- bash my_script.sh` works before it has been baked in."""
     for script in (Path(word) for word in [script_in(command)] if word and os.path.isfile(word)):  # noqa: PTH113 (a word may be too long for Path)
         place = Path(os.path.normpath(Path("/", containers[0].attrs["Config"]["WorkingDir"], script)))
         is_mounted = any(place.is_relative_to(volume.destination) for volume in volumes)
-        if is_mounted or script.stat().st_size > _LARGEST_SCRIPT or b"\0" in (content := script.read_bytes()):
+        if is_mounted or script.stat().st_size > _MAX_SCRIPT_BYTES or b"\0" in (content := script.read_bytes()):
             continue
         try:
             b"".join(containers[0].get_archive(str(place))[0])
         except NotFound:
-            say(f"The image has no {script}, so it gets a copy from here. For a real job, bake it in with --src.")
+            say(f"The image has no {script}, so the local file is copied in. For a real job, bake it in with --src.")
             for container in containers:
                 put_files(container, {str(place): content})
 
@@ -59,7 +59,7 @@ def put_paths(containers: list[Container], paths: Sequence[Path], destination: P
 
 
 def fetch_folder(container: Container, source: Path, folder: Path) -> set[Path] | None:
-    """Returns the paths, under `folder`, of all that the container had. None if it, or its folder, is not there."""
+    """Returns the paths, under `folder`, of the files fetched. None if the container or its folder is missing."""
     try:
         chunks, _stat = container.get_archive(str(source))
     except NotFound:
@@ -83,7 +83,7 @@ def merge(archive: tarfile.TarFile, folder: Path) -> set[Path]:
         if member.isdir():
             path.mkdir(parents=True, exist_ok=True)
         elif not os.path.lexists(path) or int(path.lstat().st_mtime) <= member.mtime:
-            partial = path.with_name(".rlbake-partial")  # an older copy stays whole until the new one is
+            partial = path.with_name(".rlbake-partial")  # an older copy stays intact until the new one is complete
             partial.unlink(missing_ok=True)
             if member.issym():
                 partial.symlink_to(member.linkname)

@@ -1,4 +1,4 @@
-"""The host's GPUs, and how Docker hands them to a container. Never with --privileged, which would hand over all."""
+"""The host's GPUs, and how Docker passes them to a container. Never --privileged, which exposes all of them."""
 
 import shutil
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ ROOT = Path("/")
 
 
 def on_host(client: docker.DockerClient, vendor: str | None = None) -> list[str]:
-    """NVIDIA's by their ids, or AMD's by their render nodes. With no vendor, whichever there are."""
+    """The UUIDs of NVIDIA GPUs, or the render nodes of AMD GPUs. With no vendor, whichever the host has."""
     found = [] if vendor == "amd" else _nvidia(client)
     return found if found or vendor == "nvidia" else _amd()
 

@@ -1,4 +1,4 @@
-"""Follow a node's output: to its log file as it is, and to the terminal behind the node's name."""
+"""Follow a node's output: unchanged to its log file, and to the terminal with the node's name as a prefix."""
 
 import os
 import sys
@@ -9,10 +9,10 @@ from typing import TextIO
 import click
 from docker.models.containers import Container
 
-from rlbake.console import abandon, say
+from rlbake.console import discard_output, say
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "green")
-_LONGEST_LINE = 1024 * 1024
+_MAX_LINE_LENGTH = 1024 * 1024
 _terminal = threading.Lock()
 
 
@@ -35,7 +35,7 @@ class Follower(threading.Thread):
                     if data:
                         lines, newline, rest = (unfinished[stream] + data).rpartition(b"\n")
                         # A progress bar redraws itself after a CR, and may never end its line.
-                        cut = len(rest) if len(rest) > _LONGEST_LINE else rest.rfind(b"\r", 0, -1) + 1
+                        cut = len(rest) if len(rest) > _MAX_LINE_LENGTH else rest.rfind(b"\r", 0, -1) + 1
                         unfinished[stream] = rest[cut:]
                         self._emit(stream, lines + newline + rest[:cut])
             for stream, rest in unfinished.items():
@@ -46,7 +46,7 @@ class Follower(threading.Thread):
             return
         try:
             self._log.write(data)
-        except OSError as error:  # the node must still be read, or its job would stand still
+        except OSError as error:  # the node must still be read, or its job would block
             say(f"Stopped writing {self._log.name}: {error.strerror}.", "red")
             self._log = Path(os.devnull).open("wb", buffering=0)  # noqa: SIM115
         if self._quiet:
@@ -56,5 +56,5 @@ class Follower(threading.Thread):
             try:
                 stream.buffer.write(b"".join(label + line + b"\n" for line in data.splitlines()))
                 stream.buffer.flush()
-            except OSError:  # `| head` has gone, but the job and its log go on
-                abandon(stream)
+            except OSError:  # `| head` has exited, but the job and its log continue
+                discard_output(stream)

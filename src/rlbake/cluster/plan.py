@@ -9,7 +9,7 @@ from rlbake.container_flags import Volume
 from rlboot.platforms.sagemaker.discovery import RESOURCE_CONFIG
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
-VERLS_OWN_CHECKPOINTS = CODE / "checkpoints"  # where it saves when it is not told
+VERL_DEFAULT_CHECKPOINTS = CODE / "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class NodePlan:
 
 
 @dataclass(frozen=True)
-class Imitation:
-    """How a platform names its nodes, and the variables and files by which it tells each who it is."""
+class EmulatedPlatform:
+    """How a platform names its nodes, and the variables and files that give each node its rank."""
 
     host: Callable[[int], str]
     describe: Callable[[list[str], int], tuple[dict[str, str], dict[str, str]]]
@@ -65,13 +65,13 @@ def _sagemaker(hosts: list[str], rank: int) -> tuple[dict[str, str], dict[str, s
 
 
 PLATFORMS = {
-    "manual": Imitation(lambda rank: f"node-{rank}", _manual),
-    "sagemaker": Imitation(lambda rank: f"algo-{rank + 1}", _sagemaker),
+    "manual": EmulatedPlatform(lambda rank: f"node-{rank}", _manual),
+    "sagemaker": EmulatedPlatform(lambda rank: f"algo-{rank + 1}", _sagemaker),
 }
 
 
 def plan(request: Request, gpus: Sequence[str], token: str) -> list[NodePlan]:
-    """The host's GPUs are shared out evenly. With fewer GPUs than nodes, the last nodes have none."""
+    """The host's GPUs are divided evenly. With fewer GPUs than nodes, the last nodes have none."""
     platform = PLATFORMS[request.platform]
     hosts = [platform.host(rank) for rank in range(request.nodes)]
     share = 0 if request.rehearse else max(1, len(gpus) // request.nodes)

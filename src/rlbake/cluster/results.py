@@ -1,4 +1,4 @@
-"""The --out folder, which does for a local run what a platform's storage does for a job."""
+"""The --out folder, a local run's equivalent of a platform's job storage."""
 
 import fcntl
 import os
@@ -12,14 +12,14 @@ from docker.errors import DockerException
 
 from rlbake.cluster import files
 from rlbake.cluster.containers import LABEL, Containers
-from rlbake.cluster.plan import VERLS_OWN_CHECKPOINTS, Request
+from rlbake.cluster.plan import VERL_DEFAULT_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 _RUNS = Path("runs")
-_FROM_CODE = ".from-working-folder"  # in checkpoints/, it names what has to go back there
+_FROM_CODE = ".from-working-folder"  # in checkpoints/, it lists the entries that are restored to verl's default folder
 
 
 @contextmanager
@@ -61,13 +61,13 @@ def _writing_to(out: Path) -> Iterator[None]:
 
 def prepare(out: Path) -> None:
     with _writing_to(out):
-        _put_away(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
+        _move_to_earlier(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)
 
 
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
-    """As a platform does when it restarts a job: every node gets them all. Returns what they got."""
+    """Copy all checkpoints to every node, as a platform does on a restart. Returns the paths copied."""
     saved = (request.out / "checkpoints").resolve()
     paths = [path for path in saved.iterdir() if path.name != _FROM_CODE]
     if not (paths and request.is_on_node_disk(request.checkpoints)):
@@ -75,10 +75,10 @@ def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
     say(f"Copying {request.out / 'checkpoints'} to every node, so that the job can resume")
     listed = saved / _FROM_CODE
     names = (
-        listed.read_text().splitlines() if listed.exists() and request.is_on_node_disk(VERLS_OWN_CHECKPOINTS) else []
+        listed.read_text().splitlines() if listed.exists() and request.is_on_node_disk(VERL_DEFAULT_CHECKPOINTS) else []
     )
     if own := [path for path in paths if path.name in names]:
-        files.put_paths(containers.nodes, own, CODE, VERLS_OWN_CHECKPOINTS.name)
+        files.put_paths(containers.nodes, own, CODE, VERL_DEFAULT_CHECKPOINTS.name)
     if rest := [path for path in paths if path not in own]:
         files.put_paths(containers.nodes, rest, request.checkpoints)
     return set(saved.rglob("*")) - {listed}
@@ -90,7 +90,7 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
         for container in nodes:
             files.fetch_folder(container, OUTPUT, out)
         if read_report(out).get("model") and request.is_on_node_disk(request.model) and any((out / "model").iterdir()):
-            _put_away(out, [out / "model"])  # files of two models in one folder can load as either
+            _move_to_earlier(out, [out / "model"])  # files of two models in one folder can load as either
             (out / "model").mkdir()
         for source in filter(request.is_on_node_disk, {MODEL, request.model}):
             for container in nodes:
@@ -107,13 +107,13 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
 def _collect_checkpoints(containers: Containers, request: Request, restored: set[Path]) -> None:
     saved, pruned = (request.out / "checkpoints").resolve(), set(restored)
     for source in filter(
-        request.is_on_node_disk, dict.fromkeys((request.checkpoints, CHECKPOINTS, VERLS_OWN_CHECKPOINTS))
+        request.is_on_node_disk, dict.fromkeys((request.checkpoints, CHECKPOINTS, VERL_DEFAULT_CHECKPOINTS))
     ):
         found = [files.fetch_folder(container, source, saved) for container in reversed(containers.nodes)]
         seen = {path for paths in found for path in paths or ()}
         # A container that someone removed has pruned nothing.
         pruned = set() if source == request.checkpoints and None in found else pruned - seen
-        if source == VERLS_OWN_CHECKPOINTS != request.checkpoints and (
+        if source == VERL_DEFAULT_CHECKPOINTS != request.checkpoints and (
             names := [p.name for p in seen if p.parent == saved]
         ):
             (saved / _FROM_CODE).write_text("\n".join(names))
@@ -122,7 +122,7 @@ def _collect_checkpoints(containers: Containers, request: Request, restored: set
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def _put_away(out: Path, paths: list[Path]) -> None:
+def _move_to_earlier(out: Path, paths: list[Path]) -> None:
     earlier = out / "earlier" / f"{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"
     for path in paths:
         earlier.mkdir(parents=True, exist_ok=True)

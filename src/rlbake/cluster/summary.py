@@ -1,4 +1,4 @@
-"""The few lines that end a run."""
+"""The summary that is printed after a run."""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def read_report(out: Path) -> Any:
     try:
         return json.loads((out / "report.json").read_text("utf-8"))
     except (OSError, ValueError):
-        return {"outcome": "ended", "message": "It left no report; its logs may say why.", "fix": ""}
+        return {"outcome": "ended", "message": "The job wrote no report. Its logs may say why.", "fix": ""}
 
 
 def summarise(out: Path, exit_code: int) -> Text:
@@ -27,7 +27,7 @@ def summarise(out: Path, exit_code: int) -> Text:
     text.append(f"\n{report['outcome']} (exit {exit_code})", "bold green" if exit_code == 0 else "bold red")
     text.append(f"  {report['message']} {report['fix']}".rstrip() + "\n")
     if report.get("rehearsal"):
-        text.append("A rehearsal on CPUs says nothing of kernels, GPU memory, NCCL or the rollout engine.\n", "dim")
+        text.append("A rehearsal on CPUs does not test kernels, GPU memory, NCCL or the rollout engine.\n", "dim")
     if phases := report.get("phases"):
         text.append("\ntime    " + ", ".join(f"{name} {duration(seconds)}" for name, seconds in phases.items()) + "\n")
     if steps := [step for step in report.get("metrics", []) if step["reward"] is not None]:

@@ -42,7 +42,7 @@ def adopt(reference: str, options: build.Options) -> build.Built:
     survey = _survey(image)
     entrypoint = client.images.get(image).attrs["Config"].get("Entrypoint") or []
     if entrypoint and not entrypoint[0].endswith("rlboot"):
-        say(f"rlboot replaces the entrypoint, {entrypoint[0]}. What that set up, a job must now set itself.", "yellow")
+        say(f"rlboot replaces the entrypoint, {entrypoint[0]}. The job must now do any setup that it did.", "yellow")
     with tempfile.TemporaryDirectory() as folder:
         context.stage_own(dockerfile(image, survey), Path(folder))
         return build.from_context(client, Path(folder), NAME, {"BASE": image}, network, options)
@@ -79,7 +79,9 @@ def _survey(image: str) -> Survey:
             return surveys[-1]
     fix = f"`rlbake build cuda --base {image}` installs the whole stack on it, with a Python of its own."
     if not surveys:
-        raise BadInputError(f"{image} has no Python on its PATH that works, and so no Ray.", fix, details=error_output)
+        raise BadInputError(
+            f"{image} has no Python on its PATH that works, so Ray cannot run.", fix, details=error_output
+        )
     if old := next((survey for survey in surveys if "ray" in survey.modules), None):
         raise BadInputError(f"{image} has Python {old.version[0]}.{old.version[1]}, and rlboot needs 3.10.", fix)
     raise BadInputError(f"{image} has no Ray: {surveys[0].python} cannot import it.", fix)

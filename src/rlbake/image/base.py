@@ -19,7 +19,7 @@ from rlbake.registry.transfer import TransferError
 _DEBIAN_SUITES = {"debian:13-slim": "trixie"}
 
 # mmdebstrap leaves this host's mirror, name and DNS server behind. Put Debian's own sources in their place.
-_FORGET_HOST = (
+_REMOVE_HOST_CONFIG = (
     'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list etc/apt/apt.conf.d/99mmdebstrap'
     " && cp usr/share/doc/apt/examples/debian.sources etc/apt/sources.list.d/"
 )
@@ -33,7 +33,7 @@ _SLIM_DOWN = (
 
 def local(client: docker.DockerClient, base: str) -> str | None:
     """The base's name on this machine, if it was pulled or made before."""
-    names = [base, _home_made(base)] if base in _DEBIAN_SUITES else [base]
+    names = [base, _bootstrapped_name(base)] if base in _DEBIAN_SUITES else [base]
     return next((name for name in names if local_image(client, name)), None)
 
 
@@ -46,15 +46,15 @@ def ensure(client: docker.DockerClient, base: str, network: HostNetwork) -> str:
         return base
     except TransferError as error:
         if base not in _DEBIAN_SUITES:
-            fix = "Check the name, the network and your login, or bring it here with `docker save` and `docker load`."
+            fix = "Check the name, the network and your login, or copy it here with `docker save` and `docker load`."
             cause = f"Could not pull the base image, {base}. Nothing was built."
             raise RlbakeError(cause, fix, details=str(error)) from error
         say(f"Could not pull {base} ({str(error).rpartition(': ')[2]}). Making it from Debian's packages instead.")
-    _bootstrap(client, _DEBIAN_SUITES[base], _home_made(base), network)
-    return _home_made(base)
+    _bootstrap(client, _DEBIAN_SUITES[base], _bootstrapped_name(base), network)
+    return _bootstrapped_name(base)
 
 
-def _home_made(base: str) -> str:
+def _bootstrapped_name(base: str) -> str:
     return f"rlbake-base-{base}"
 
 
@@ -62,7 +62,7 @@ def _bootstrap(client: docker.DockerClient, suite: str, name: str, network: Host
     with tempfile.TemporaryDirectory() as scratch:
         archive, sources = Path(scratch, "base.tar"), Path(scratch, "sources.list")
         command = [*_mmdebstrap(), "--variant=apt", "--architectures=amd64"]
-        command += [f"--customize-hook={hook}" for hook in (_FORGET_HOST, _SLIM_DOWN)]
+        command += [f"--customize-hook={hook}" for hook in (_REMOVE_HOST_CONFIG, _SLIM_DOWN)]
         if network.ca_bundle:
             command.append(f'--aptopt=Acquire::https::CaInfo "{network.ca_bundle}"')
         command += [suite, str(archive)]
@@ -91,7 +91,7 @@ def _mmdebstrap() -> list[str]:
         if not shutil.which("apt-get"):
             raise RlbakeError(
                 "Making the base needs mmdebstrap, which needs a host with apt.",
-                "Bring the base from another machine with `docker save` and `docker load`.",
+                "Copy the base from another machine with `docker save` and `docker load`.",
             )
         say(f"Fetching mmdebstrap into {unpacked}")
         apt.unpack(["debian-archive-keyring", "mmdebstrap"], unpacked)

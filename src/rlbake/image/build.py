@@ -46,20 +46,20 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
             "BASE": base.ensure(client, extras.base or target.base, network),
             "TOOLS": base.ensure(client, targets.tools().base, network),
         }
-        staged_build = Build(client, folder, target.name, images, network)
-        options, stack = replace(options, tags=options.tags or [f"{target.repository}:latest"]), staged_build.inputs()
+        task = Build(client, folder, target.name, images, network)
+        options, stack = replace(options, tags=options.tags or [f"{target.repository}:latest"]), task.inputs()
         if not extras.src:
-            return staged_build.run(stack, options)
+            return task.run(stack, options)
         inputs = context.digest(code, stack)
         if extras.base or not code_layer.is_worthwhile(client):  # another base may have laid out /opt in its own way
             context.include_code(code, render.dockerfile(target, extras), folder)
-            return staged_build.run(inputs, options)
-        if not (image := staged_build.built_before(inputs, options)):
-            below = staged_build.built_before(stack, options) or client.images.get(
-                staged_build.run(stack, replace(options, tags=())).tags[0]
+            return task.run(inputs, options)
+        if not (image := task.built_before(inputs, options)):
+            below = task.built_before(stack, options) or client.images.get(
+                task.run(stack, replace(options, tags=())).tags[0]
             )
             image = code_layer.add(client, below, code, inputs)
-        tags = [*options.tags, staged_build.tag_of(inputs)]
+        tags = [*options.tags, task.tag_of(inputs)]
         for tag in tags:
             image.tag(*parse_repository_tag(tag))
         return Built(tags, image.attrs["Size"])
@@ -68,8 +68,8 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
 def from_context(
     client: docker.DockerClient, folder: Path, name: str, images: dict[str, str], network: HostNetwork, options: Options
 ) -> Built:
-    staged_build = Build(client, folder, name, images, network)
-    return staged_build.run(staged_build.inputs(), options)
+    task = Build(client, folder, name, images, network)
+    return task.run(task.inputs(), options)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Put the user's code on a finished image without BuildKit, where BuildKit would be slow.
 
-Some storage drivers cannot say what a step changed, so Docker compares every file of the image to export even one line.
+Some storage drivers cannot list what a step changed, so Docker compares every file of the image to export even one line.
 `docker load` takes a layer as it is, and needs no copy of the layers that the daemon has.
 """
 
@@ -73,7 +73,7 @@ def _config(below: Image, layer: str, inputs: str) -> dict[str, Any]:
 
 
 def _history(image: Image) -> list[dict[str, Any]]:
-    """Docker shows each step's size, but not whether a step of no size has a layer. Their number has to be right."""
+    """Docker shows each step's size, but not whether a step of no size has a layer. The layer count must match."""
     steps = image.history()[::-1]
     likeliest = sorted(
         range(len(steps)), key=lambda n: (not steps[n]["Size"], not _MAY_MAKE_A_LAYER.match(steps[n]["CreatedBy"]))

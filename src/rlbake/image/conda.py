@@ -16,7 +16,7 @@ _FIX = "Check the name, the network, and CONDA_CHANNEL_ALIAS if you use a mirror
 
 
 def solve_for_image(specs: Sequence[str], keep: Sequence[str] = ()) -> list[RepoDataRecord]:
-    """The packages and all that they need, preferring the files named in `keep`."""
+    """The packages and their dependencies, preferring the files named in `keep`."""
     system = [GenericVirtualPackage(PackageName(n), Version(v), BuildString("0")) for n, v in _IMAGE_SYSTEM.items()]
     subdirs = [rattler.Subdir("linux-64"), rattler.Subdir("noarch")]
 

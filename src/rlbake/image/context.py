@@ -22,7 +22,7 @@ _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
 
 
 def stage(target: Target, extras: Extras, context: Path) -> None:
-    """All but the user's code, which changes most often, and so has a hash and a way into the image of its own."""
+    """Stage everything but the user's code, which changes most often and so is hashed and added separately."""
     tools = targets.tools()
     for lock in (*map(target.lock_path, locks.names(target)), *map(tools.lock_path, tools.locks)):
         _copy(ROOT / lock, context / lock)
@@ -87,7 +87,8 @@ def _stage_folder(src: Path, destination: Path, baked_elsewhere: Iterable[Path] 
         say(f"Left out as private: {listing(selection.private)}")
     if selection.stray_links:
         say(
-            f"These link to places outside {src}, which the image will lack: {listing(selection.stray_links)}", "yellow"
+            f"These links point outside {src}, and will be broken in the image: {listing(selection.stray_links)}",
+            "yellow",
         )
     destination.mkdir(parents=True)
     for name in selection.paths:
@@ -103,7 +104,7 @@ def _link_or_copy(source: Path, destination: Path) -> None:
 
 
 def _copy(source: Path, destination: Path) -> None:
-    """Copy with fixed modes: any user can then read the image, and the host's umask cannot spoil the cache."""
+    """Copy with fixed modes: any user can then read the image, and the host's umask cannot invalidate the cache."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     try:
         if source.is_symlink():

@@ -21,7 +21,7 @@ def of_packages(target: Target) -> list[str]:
 
 
 def names(target: Target) -> list[str]:
-    """Every lock of its own that the target's build reads."""
+    """The target's own locks that its build reads."""
     optional = {CONDA: not target.python.base, CUDA_COMPAT: target.gpu and target.gpu.compat}
     return [*(lock for lock, wanted in optional.items() if wanted), *of_packages(target)]
 

@@ -1,4 +1,4 @@
-"""How this host reaches package indexes. A build gets it as secrets, so that none of it is kept."""
+"""How this host reaches package indexes. A build gets the settings as secrets, so the image keeps none."""
 
 import configparser
 import json
@@ -22,7 +22,7 @@ _PASSED_ON = re.compile(
     r"|UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
     r"|UV_INDEX_[A-Z0-9_]+_(USERNAME|PASSWORD)"
 )
-# The build uses both pip and uv, so each is told what the other was. The first spelling set wins.
+# The build uses both pip and uv, so each gets the other's settings. The first spelling set wins.
 _SAME_SETTING = [
     ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
     ("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"),

@@ -1,4 +1,4 @@
-"""Read BuildKit's plain output: one line for each step, and the story of the step that failed."""
+"""Read BuildKit's plain output: one line for each step, and the output of the step that failed."""
 
 import re
 from collections import defaultdict, deque
@@ -11,7 +11,7 @@ _STEP = re.compile(r"\[(?:\S+ +)?\s*\d+/\d+\] (.*)|(exporting to .*)")
 _OUTPUT = re.compile(r"\d+\.\d+ ?(.*)")
 _LOCK = re.compile(r"source=images/\S*?([\w-]+)\.lock,target=/lock ")
 _NOISE = re.compile(r"--mount=\S+|/installers/online|python3 /guard\.py +(--record +)?\S+")
-_WARNING = "rlbake warns: "  # how a step's script says what the user must see even if all goes well
+_WARNING = "rlbake warns: "  # marks a line of a step's output that is shown even if the build succeeds
 _LINES_KEPT = 25
 _TITLE_WIDTH = 72
 

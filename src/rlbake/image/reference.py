@@ -1,4 +1,4 @@
-"""From what a user calls an image to the image."""
+"""Resolve a target's name or an image reference to an image."""
 
 import docker
 from docker.models.images import Image
@@ -10,26 +10,26 @@ from rlbake.registry.names import Name, checked_reference
 from rlbake.registry.pull import pull
 from rlbake.registry.transfer import TransferError
 
-_WHAT_THERE_IS = "`rlbake targets` and `docker images` list what there is."
+_LIST_THEM = "`rlbake targets` lists the targets, and `docker images` the local images."
 
 
-def meant(given: str) -> str:
+def resolve(given: str) -> str:
     """A target's name means its latest build."""
     target = targets.lookup(given)
     return f"{target.repository}:latest" if target else checked_reference(given)
 
 
 def local(client: docker.DockerClient, given: str) -> tuple[Name, Image]:
-    if image := daemon.local_image(client, reference := meant(given)):
+    if image := daemon.local_image(client, reference := resolve(given)):
         return Name.parse(reference), image
     if target := targets.lookup(given):
         raise BadInputError(f"{reference} has not been built yet.", f"Run `rlbake build {target.name}` first.")
-    raise BadInputError(f"{reference} is not a target, nor a local image.", _WHAT_THERE_IS)
+    raise BadInputError(f"{reference} is not a target, nor a local image.", _LIST_THEM)
 
 
 def runnable(client: docker.DockerClient, given: str, *, may_pull: bool = True) -> str:
-    """An image that is not a target's is pulled if it is not here."""
-    reference = meant(given)
+    """An image that is not a target's is pulled if it is not on this machine."""
+    reference = resolve(given)
     if not targets.lookup(given) and not daemon.local_image(client, reference):
         if not may_pull:
             raise BadInputError(f"{reference} has not been built yet.", "Run `rlbake build` first.")
@@ -37,7 +37,7 @@ def runnable(client: docker.DockerClient, given: str, *, may_pull: bool = True) 
             pull(client, reference)
         except TransferError as error:
             cause = f"{reference} is not a target, not a local image, and could not be pulled."
-            raise BadInputError(cause, _WHAT_THERE_IS, details=str(error)) from error
+            raise BadInputError(cause, _LIST_THEM, details=str(error)) from error
     require_rlboot(local(client, given)[1], reference)
     return reference
 

@@ -47,7 +47,7 @@ def manifest(image: Image) -> str:
 
 
 def held(target: Target, extras: Extras) -> list[str]:
-    """Patterns of the packages that no addition may change: those compiled together, and headliners not asked for."""
+    """Patterns of the packages that extras may not change: compiled ones, and headline ones not named by the user."""
     python = target.python
     layered = [pattern for patterns in python.layers.values() for pattern in patterns]
     compiled = python.base.hip_builds if python.base else [*layered, *(s.split()[0] for s in python.conda_extensions)]
@@ -56,7 +56,7 @@ def held(target: Target, extras: Extras) -> list[str]:
 
 
 def _trims(target: Target, layer: str) -> list[str]:
-    """Arguments for templates/build/trim. A file has to go in the step that installs it, or it stays in that layer."""
+    """Arguments for templates/build/trim. A file must be removed in the step that installs it, or it stays in that layer."""
     installed, python = {pin.name for pin in locks.read(target, layer)}, target.python
     return [
         f"{verb}={pattern}"
@@ -89,7 +89,7 @@ def _described(target: Target, extras: Extras) -> Image:
 
 
 def _labels(target: Target, extras: Extras) -> dict[str, str]:
-    """A version is there only if the build makes sure of it."""
+    """A version gets a label only if the build guarantees it."""
     kept = held(target, extras)
     versions = {
         name: version

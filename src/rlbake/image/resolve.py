@@ -55,7 +55,7 @@ def layer_of(package: str, target: Target) -> str:
 
 
 def _on_top_of(base: BasePackages, target: Target, uv: Resolver, locked: list[Pin]) -> tuple[list[Pin], list[Pin]]:
-    """What the base is expected to hold, and what to install there: all that the target needs, and all that moves."""
+    """The base's expected packages, and those to install: the target's dependencies, and any that change version."""
     uv = replace(uv, exclude=[*uv.exclude, *(name for name in base.hip_builds if name != target.engine)])
     as_built = replace(uv, overrides=()).solve(base.requirements, [], before=base.built)
     held = [pin for pin in as_built if pin.name != target.engine]

@@ -89,7 +89,7 @@ class Target(_Data):
         if (self.template == "rocm") != bool(self.python.base) or (
             self.template == "debian" and self.gpu and self.gpu.vendor == "amd"
         ):
-            raise ValueError('template = "rocm", [python.base] and an AMD GPU go together')
+            raise ValueError('template = "rocm", [python.base] and an AMD GPU must be used together')
         return self
 
     @property
@@ -115,7 +115,7 @@ class Efa(_Data):
 
 
 class Tools(_Data):
-    """images/tools.toml: what the builds of all targets work with."""
+    """images/tools.toml: the tools that every target's build uses."""
 
     base: str
     python: str
@@ -156,17 +156,17 @@ def load(path: Path) -> Target:
     return _validated(Target, {**_with_ancestors(path), "name": path.parent.name}, path)
 
 
-def _with_ancestors(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _with_ancestors(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     own = _read(path)
     if "extends" not in own:
         return own
     parent = path.parents[1] / str(own["extends"]) / path.name
-    if parent in (path, *heirs) or not parent.is_file():
+    if parent in (path, *children) or not parent.is_file():
         others = sorted(
-            file.parent.name for file in path.parents[1].glob(f"*/{path.name}") if file not in (path, *heirs)
+            file.parent.name for file in path.parents[1].glob(f"*/{path.name}") if file not in (path, *children)
         )
         raise BadInputError(f"{path} cannot extend {own['extends']!r}.", f"Choose from: {', '.join(others)}.")
-    inherited = _with_ancestors(parent, (path, *heirs))
+    inherited = _with_ancestors(parent, (path, *children))
     return _merged({key: value for key, value in inherited.items() if key not in _NEVER_INHERITED}, own)
 
 

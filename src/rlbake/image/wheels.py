@@ -26,7 +26,7 @@ class Resolver:
     overrides: Sequence[str] = ()
 
     def solve(self, requirements: Iterable[str], prefer: Iterable[Pin], *, before: date | None = None) -> list[Pin]:
-        """The requirements and all that they need. Of two preferences for one package, the later counts."""
+        """The requirements and their dependencies. Of two preferences for one package, the later counts."""
         packages = self._packages(requirements, prefer, *([f"--exclude-newer={before}T00:00:00Z"] if before else []))
         return [_pin(package, package.get("wheels") or [package["sdist"]]) for package in packages]
 

@@ -49,7 +49,7 @@ class Ecr:
         return {"username": username, "password": password}
 
     def repository(self, name: str) -> Repository:
-        """It is created if it does not exist."""
+        """The repository, which is created if it does not exist."""
         api = self._api
         with aws.explained("ecr"):
             try:
@@ -67,7 +67,7 @@ class Ecr:
         )
 
     def ids_under(self, repository: str, tag: str) -> set[str]:
-        """The ids that Docker may know the tag's image by: one store uses its manifest's, another its config's."""
+        """The image ids that the tag may have in Docker: its manifest's digest or its config's, by image store."""
         with aws.explained("ecr"):
             found = self._api.batch_get_image(repositoryName=repository, imageIds=[{"imageTag": tag}], **self._registry)
         return {

@@ -10,7 +10,7 @@ _REPOSITORY = rf"{_PATH_PART}(?:/{_PATH_PART})*"
 _HOST, _TAG = r"[A-Za-z0-9.-]+(?::\d+)?", r"\w[\w.-]{0,127}"
 _NAME = re.compile(rf"(?:{_HOST}/)?{_REPOSITORY}(?::{_TAG})?", re.ASCII)
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,10 @@ class Name:
 
 def checked_name(given: str) -> str:
     name = given.strip()
-    if len(name) > _LONGEST_NAME or not _NAME.fullmatch(name):
-        raise BadInputError(f"{name[:_LONGEST_NAME]!r} is not an image name.", "Use lower case, as in my-team/grpo:v1.")
+    if len(name) > _MAX_NAME_LENGTH or not _NAME.fullmatch(name):
+        raise BadInputError(
+            f"{name[:_MAX_NAME_LENGTH]!r} is not an image name.", "Use lower case, as in my-team/grpo:v1."
+        )
     return name
 
 
@@ -71,6 +73,6 @@ def checked_registry(given: str) -> str:
 
 
 def _matching(pattern: str, text: str, kind: str, example: str) -> str:
-    if len(text) > _LONGEST_NAME or not re.fullmatch(pattern, text, re.ASCII):
-        raise BadInputError(f"{text[:_LONGEST_NAME]!r} is not the name of {kind}.", f"Write one such as {example}.")
+    if len(text) > _MAX_NAME_LENGTH or not re.fullmatch(pattern, text, re.ASCII):
+        raise BadInputError(f"{text[:_MAX_NAME_LENGTH]!r} is not the name of {kind}.", f"Write one such as {example}.")
     return text

@@ -15,14 +15,14 @@ from rlbake.registry.transfer import TransferError
 def pull(client: docker.DockerClient, reference: str) -> None:
     """Raises TransferError."""
     say(f"Pulling {reference}")
-    name, excuse = Name.parse(reference), ""
+    name, login_error = Name.parse(reference), ""
     try:
         login = ecr.login() if (ecr := Ecr.at(name.host)) else None
-    except NoCredentialsError as error:  # a `docker login` may still do
-        login, excuse = None, f"\n{error}"
+    except NoCredentialsError as error:  # a `docker login` may still work
+        login, login_error = None, f"\n{error}"
     if login:
         transfer.follow(
             lambda: client.api.pull(str(name), stream=True, decode=True, auth_config=login, platform=PLATFORM)
         )
     elif not (done := call([docker_program(), "pull", "--quiet", f"--platform={PLATFORM}", reference])).ok:
-        raise TransferError(done.tail + excuse)
+        raise TransferError(done.tail + login_error)

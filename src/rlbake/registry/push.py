@@ -1,4 +1,4 @@
-"""Push a local image, and learn the digest by which to launch it."""
+"""Push a local image, and return the digest that pins it."""
 
 from dataclasses import dataclass, replace
 
@@ -33,7 +33,7 @@ def push(client: docker.DockerClient, image: Image, name: Name, region: str | No
         name, login = replace(repository.name, tag=tag), ecr.login()
         if repository.locks(tag) and (taken := ecr.ids_under(name.repository, tag)) and image.id not in taken:
             unused = image.labels.get("rlbake.inputs") or image.short_id.partition(":")[2]
-            cause = f"{name} is another image already, and the repository's tags are immutable. Nothing was uploaded."
+            cause = f"{name} already names a different image, and the repository's tags are immutable. Nothing was uploaded."
             raise BadInputError(cause, f"Choose a new tag, such as --tag {unused}.")
     say(f"Pushing to {name}")
     was_named = f"{name.place}:{tag}" in image.tags
@@ -41,7 +41,7 @@ def push(client: docker.DockerClient, image: Image, name: Name, region: str | No
     try:
         sent = transfer.follow(lambda: client.api.push(name.place, tag, stream=True, decode=True, auth_config=login))
     except TransferError as error:
-        if not was_named and image.tags:  # an image's last name would take the image with it
+        if not was_named and image.tags:  # removing an image's last tag would delete the image
             client.images.remove(f"{name.place}:{tag}")
         raise _explained(str(error), name, is_ecr=bool(ecr)) from error
     pinned = replace(name, tag=tag, digest=sent.digest)
@@ -65,7 +65,7 @@ def _explained(message: str, name: Name, *, is_ecr: bool) -> RlbakeError:
 
 
 def _media_type(client: docker.DockerClient, name: Name, login: dict[str, str] | None) -> str | None:
-    """The image is there by now, so what is found here is worth a warning, and no more."""
+    """The push has already succeeded, so any problem here is only a warning."""
     try:
         media_type: str = client.images.get_registry_data(str(name), login).attrs["Descriptor"]["mediaType"]
     except APIError as error:

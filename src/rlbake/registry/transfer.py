@@ -1,4 +1,4 @@
-"""Follow the daemon's account of a push or a pull, and try again when the trouble may pass."""
+"""Follow the daemon's progress events for a push or a pull, and retry after a transient error."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColum
 from rlbake.console import err, say
 
 _PAUSES = (2, 5, 15)  # seconds. The daemon has by then retried each layer itself.
-_MAY_PASS = re.compile(
+_TRANSIENT = re.compile(
     r"toomanyrequests|throttl|rate exceeded|\b(429|50[0234])\b|timeout|timed out|\bEOF\b|connection (reset|refused)"
     r"|broken pipe|closed network connection|temporary failure|blob upload unknown",
     re.IGNORECASE,
@@ -24,7 +24,7 @@ Events = Iterable[Mapping[str, Any]]
 
 
 class TransferError(Exception):
-    """The daemon's own words."""
+    """Its message is the daemon's."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ def follow(start: Callable[[], Events]) -> Transferred:
         try:
             return _read(start, result)
         except TransferError as error:
-            if not _MAY_PASS.search(str(error)) or is_denial(str(error)):
+            if not _TRANSIENT.search(str(error)) or is_denial(str(error)):
                 raise
             say(f"Trying again in {pause} s, after: {error}", "yellow")
             time.sleep(pause)
@@ -52,7 +52,7 @@ def is_denial(message: str) -> bool:
 
 
 def _read(start: Callable[[], Events], result: Transferred) -> Transferred:
-    """The daemon answers 200 at once, so a failure comes as one of the events, or as their lack."""
+    """The daemon answers 200 at once, so a failure comes as an error event, or as a stream that ends early."""
     bars: dict[str, TaskID] = {}
     columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn())
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
@@ -75,5 +75,5 @@ def _read(start: Callable[[], Events], result: Transferred) -> Transferred:
         except APIError as error:
             raise TransferError(error.explanation) from error
     if not result.digest:
-        raise TransferError("unexpected EOF: the daemon never named a digest")
+        raise TransferError("unexpected EOF: the daemon reported no digest")
     return result

@@ -1,1 +1,1 @@
-"""Launch a job on a platform. Each one's module has a pure function that plans it, and another that launches that."""
+"""Launch a job on a platform. Each module has a pure function that builds the request, and one that sends it."""

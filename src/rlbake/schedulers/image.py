@@ -1,4 +1,4 @@
-"""The image as a platform has to name it, and what is known of it. Docker is asked if it is there."""
+"""The image reference to give a platform, and what the local Docker, if there is one, knows about the image."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +17,7 @@ STOP_TIMEOUT = "RLBOOT_STOP_TIMEOUT"
 
 @dataclass(frozen=True)
 class Launchable:
-    """The defaults are for an image that is not here to be looked at."""
+    """The defaults are for an image that is not on this machine."""
 
     reference: str
     vendor: str | None = "nvidia"
@@ -31,7 +31,7 @@ class Launchable:
 
 
 def launchable(given: str, *, must_be_pushed: bool, suits: Callable[[Name], bool] = lambda _name: True) -> Launchable:
-    name = Name.parse(reference.meant(given))
+    name = Name.parse(reference.resolve(given))
     image = _local(str(name))
     if image:
         reference.require_rlboot(image, given)
@@ -44,7 +44,7 @@ def launchable(given: str, *, must_be_pushed: bool, suits: Callable[[Name], bool
         say(f"The image is {name}")
     elif not name.digest:
         is_only_here = not name.host and bool(image or targets.lookup(given))
-        _note_the_lack_of_a_digest(name, given, image, is_fatal=is_only_here and must_be_pushed)
+        _report_no_digest(name, given, image, is_fatal=is_only_here and must_be_pushed)
     return _described(str(name), given, image)
 
 
@@ -54,10 +54,10 @@ def _local(name: str) -> Image | None:
     return None
 
 
-def _note_the_lack_of_a_digest(name: Name, given: str, image: Image | None, *, is_fatal: bool) -> None:
+def _report_no_digest(name: Name, given: str, image: Image | None, *, is_fatal: bool) -> None:
     if is_fatal:
         raise BadInputError(f"{name} is in no registry that the job can use.", f"Run `rlbake push {given}` first.")
-    reason = "has not been pushed from here" if image else "is not here"
+    reason = "has not been pushed from this machine" if image else "is not on this machine"
     where = "" if name.host else " With no registry in its name, the job will look for it on Docker Hub."
     say(f"warning: {name} {reason}, so it is not pinned by its digest.{where}", "yellow")
 
@@ -69,7 +69,7 @@ def _described(pinned: str, given: str, image: Image | None) -> Launchable:
     if not (image or target):
         return Launchable(pinned)
     vendor = labels.get("rlbake.gpu") or (target.gpu.vendor if target and target.gpu else None)
-    # Another base may have brought EFA with it.
+    # A custom base image may already include EFA.
     base = labels.get("org.opencontainers.image.base.name", "")
     lacks_efa = bool(target and base.endswith(target.base))
     has_efa = True if "rlbake.version.efa" in labels else False if lacks_efa else None

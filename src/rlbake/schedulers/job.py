@@ -1,4 +1,4 @@
-"""A job as every platform is given it."""
+"""The description of a job that all platforms share."""
 
 import math
 import re
@@ -16,8 +16,8 @@ from rlboot.specs.verdict import UsageError
 RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
 SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
-_LONGEST_NAME = 52  # Kubernetes adds to it, and a host's name holds 63
-_SOUNDS_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
+_MAX_NAME_LENGTH = 52  # Kubernetes adds a suffix, and a host name has at most 63 characters
+_SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -35,11 +35,13 @@ class JobSpec:
     def __post_init__(self) -> None:
         for name in (*self.env, *self.secrets):
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise BadInputError(f"-e {name!r} is not a variable's name.", "Use letters, digits and underscores.")
+                raise BadInputError(
+                    f"-e {name!r} is not a valid variable name.", "Use letters, digits and underscores."
+                )
         texts = {f"Argument {n} of the command": word for n, word in enumerate(self.command, 1)}
         for label, text in (texts | {**self.env, **self.secrets}).items():
             if re.search("[\0\ud800-\udfff]", text):
-                raise BadInputError(f"{label} holds a NUL, or bytes that are not UTF-8.", "Take them out.")
+                raise BadInputError(f"{label} contains a NUL, or bytes that are not UTF-8.", "Remove them.")
 
     def grace_seconds(self, inherited: str | None = None) -> int:
         """The time needed between SIGTERM and SIGKILL. `inherited` is a stop timeout that the platform passes on."""
@@ -58,7 +60,7 @@ def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_secret(name: str, value: str) -> bool:
-    return bool(_SOUNDS_SECRET.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
+    return bool(_SECRET_NAME.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
 
 
 def fresh_name() -> str:
@@ -66,11 +68,11 @@ def fresh_name() -> str:
 
 
 def checked_name(given: str) -> str:
-    """One that every platform takes."""
+    """A job name that every platform accepts."""
     name = given.strip().lower()
-    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
-        fix = f"Use up to {_LONGEST_NAME} letters, digits and hyphens, with a letter first."
-        raise BadInputError(f"--name {given[:80]!r} cannot be a job's name.", fix)
+    if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
+        fix = f"Use up to {_MAX_NAME_LENGTH} letters, digits and hyphens, with a letter first."
+        raise BadInputError(f"--name {given[:80]!r} is not a valid job name.", fix)
     return name
 
 
@@ -79,5 +81,5 @@ def seconds_in(given: str) -> int:
     parts = re.findall(r"([0-9]{1,7}(?:\.[0-9]+)?)([dhms])", text)
     seconds = round(sum(float(number) * _UNITS[unit] for number, unit in parts))
     if "".join(map("".join, parts)) != text or seconds < 1:
-        raise BadInputError(f"{given[:80]!r} is not a length of time.", "Write one such as 90m, 12h or 2d12h.")
+        raise BadInputError(f"{given[:80]!r} is not a duration.", "Write one such as 90m, 12h or 2d12h.")
     return seconds

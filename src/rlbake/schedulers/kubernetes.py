@@ -125,21 +125,23 @@ def launch(job: JobSpec, options: Options) -> None:
     kubectl = require("kubectl", "Install it, or give the output of --dry-run to someone who has it.")
     text = manifests(job, options, job.secrets_with_a_token())
     # Not `apply`, which would copy the Secret into an annotation, and change a job of the same name.
-    # The server's own trial comes first, since kubectl goes on to the next object when one fails.
+    # A server-side dry run comes first, since kubectl goes on to the next object when one fails.
     for flags in (["--dry-run=server"], []):
         if not (done := call([kubectl, "create", *flags, "--filename=-"], stdin=text)).ok:
-            raise RlbakeError("kubectl did not create the job.", "Correct what it says above.", details=done.tail)
-    there = f"kubectl{f' -n {options.namespace}' if options.namespace else ''}"
+            raise RlbakeError("kubectl did not create the job.", "Correct the error above.", details=done.tail)
+    prefix = f"kubectl{f' -n {options.namespace}' if options.namespace else ''}"
     say(
-        f"Follow it with `{there} logs -f -l job-name={job.name},batch.kubernetes.io/job-completion-index=0 --tail=-1`."
+        f"Follow it with `{prefix} logs -f -l job-name={job.name},batch.kubernetes.io/job-completion-index=0 --tail=-1`."
     )
-    say(f"Stop it, or clear up after it, with `{there} delete job,service,secret {job.name}`.")
+    say(f"Stop it, or clean up after it, with `{prefix} delete job,service,secret {job.name}`.")
     print(job.name)
 
 
 def claim(given: str) -> str:
     if not re.fullmatch(_CLAIM, name := given.strip()):
-        raise BadInputError(f"{name[:80]!r} is not a name in Kubernetes.", "Use lower case, digits, dots and hyphens.")
+        raise BadInputError(
+            f"{name[:80]!r} is not a valid Kubernetes name.", "Use lower case, digits, dots and hyphens."
+        )
     return name
 
 

@@ -40,7 +40,7 @@ def runtime_for(image: str, asked: str | None) -> str:
 def script(job: JobSpec, options: Options) -> str:
     kept = {options.out: OUTPUT, options.out / "checkpoints": CHECKPOINTS, options.out / "model": MODEL}
     volumes = [*(Volume(folder, place, False) for folder, place in kept.items()), *options.volumes]
-    _refuse_what_slurm_would_misread(job, volumes, options.directives)
+    _validate(job, volumes, options.directives)
     mounts = ",".join(f"{v.source}:{v.destination}{':ro' * v.read_only}" for v in volumes)
     no_gpus = {} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # or the runtime fails where there is no driver
     env = {"RLBOOT_OUTPUT": str(OUTPUT), **no_gpus, **job.env}
@@ -83,9 +83,9 @@ def warnings(job: JobSpec, options: Options) -> Iterator[str]:
 
 
 def launch(job: JobSpec, options: Options, *, wait: bool) -> int:
-    """Secrets go in sbatch's environment, which Slurm hands to the job. The script is kept where others can read it."""
+    """Secrets go in sbatch's environment, which Slurm passes to the job, since others can read the script."""
     text = script(job, options)
-    sbatch = require("sbatch", "Run this on the cluster's login node, or carry the output of --dry-run there.")
+    sbatch = require("sbatch", "Run this on the cluster's login node, or copy the output of --dry-run there.")
     options.out.mkdir(parents=True, exist_ok=True)
     (path := options.out / "job.sbatch").write_text(text)
     started: list[str] = []
@@ -98,13 +98,13 @@ def launch(job: JobSpec, options: Options, *, wait: bool) -> int:
     command = [sbatch, "--parsable", *["--wait"] * wait, str(path)]
     done = call(command, env=job.secrets_with_a_token(), on_line=announce)
     if not started:
-        raise RlbakeError("sbatch did not take the job.", "Correct what it says above.", details=done.tail)
+        raise RlbakeError("sbatch rejected the job.", "Correct the error above.", details=done.tail)
     print(started[0])
     return done.exit_code
 
 
 def bash_word(word: str) -> str:
-    """sbatch refuses a script with a CR, and shellcheck doubts a $ in plain quotes. Neither minds $'…'."""
+    """sbatch refuses a script with a CR, and shellcheck warns of a $ in single quotes. Both accept $'…'."""
     if re.fullmatch(r"[\w @%+=:,./\[\]-]*", word):
         return shlex.quote(word)
     plain = re.compile(r"[^\W]|[ !#-&(-/:-@\[\]^`{-~\"]")
@@ -116,7 +116,7 @@ def _pyxis(image: str, mounts: str, variables: Sequence[str]) -> list[str]:
         raise BadInputError("-e PATH would also be the batch script's, and hide srun.", "Set it in the job's script.")
     if not image.endswith(IMAGE_FILES):
         name = Name.parse(image)
-        # enroot 3 knows no @, but both it and 4 take a digest in the place of the tag.
+        # enroot 3 does not parse @, but versions 3 and 4 both accept a digest as the tag.
         image = f"{name.host + '#' if name.host else ''}{name.repository}:{name.digest or name.tag}"
     return [
         f"--container-image={image}",
@@ -134,10 +134,12 @@ def _apptainer(image: str, mounts: str, vendor: str | None) -> list[str]:
     return ["apptainer", "exec", *gpus, *plain, f"--pwd={CODE}", f"--bind={mounts}", image]
 
 
-def _refuse_what_slurm_would_misread(job: JobSpec, volumes: Sequence[Volume], directives: Sequence[str]) -> None:
+def _validate(job: JobSpec, volumes: Sequence[Volume], directives: Sequence[str]) -> None:
     if ":" in job.command:
-        cause = f"Argument {job.command.index(':') + 1} of the command is a lone colon, at which srun starts another."
-        raise BadInputError(cause, "Join it to a neighbour, or put the command in a script.")
+        cause = (
+            f"Argument {job.command.index(':') + 1} of the command is a lone colon, which srun reads as a separator."
+        )
+        raise BadInputError(cause, "Join it to another argument, or put the command in a script.")
     paths: list[Path] = [path for volume in volumes for path in (volume.source, volume.destination)]
     if odd := next((path for path in paths if re.search(r"""[,:'"\\\s\ud800-\udfff]""", str(path))), None):
         raise BadInputError(f"{str(odd)!r} cannot be mounted.", "Use a path with no comma, colon, quote or space.")

@@ -53,7 +53,7 @@ def command_line(job: JobSpec, options: Options) -> list[str]:
 
 
 def launch(job: JobSpec, options: Options) -> int:
-    """Secrets go to YTsaurus's vault by way of a private file. A flag for the same spec would replace the file's."""
+    """Secrets go to YTsaurus's vault through a private file. A flag for the same spec would replace the file's."""
     program = require("tractorun", "Run `pip install tractorun`, at the version that the image has.")
     arguments = command_line(job, options)[1:]
     arguments.remove(f"--yt-operation-spec={json.dumps(_operation(job))}")

@@ -45,8 +45,8 @@ def command(
         namespace, results, volume, dict(resource), dict(node_selector), pull_secret, service_account
     )
     if not results:
-        say("warning: without --results, what the job saves under /opt/ml goes when its pods do.", "yellow")
-    if args.dry_run:  # an empty value is as good as none, so this can still be applied
+        say("warning: without --results, files that the job saves under /opt/ml are deleted with its pods.", "yellow")
+    if args.dry_run:  # an empty value counts as unset, so this can still be applied
         say(f"The Secret's values are left empty. Fill in {', '.join(job.secrets_with_a_token())} before you apply it.")
         click.echo(kubernetes.manifests(job, options, dict.fromkeys(job.secrets_with_a_token(), "")), nl=False)
     else:

@@ -11,7 +11,7 @@ from rlbake.registry import ecr
 from rlbake.registry.names import Name
 from rlbake.schedulers.sagemaker import follow, limits, request
 
-_IN_A_DRY_RUN = {
+_PLACEHOLDERS = {
     "--instance": "ml.p5.48xlarge",
     "--role": "arn:aws:iam::000000000000:role/YOUR-ROLE",
     "--output": "s3://YOUR-BUCKET/rlbake",
@@ -56,7 +56,7 @@ def command(
     security_group: tuple[str, ...],
     wait: bool,
 ) -> int:
-    """Create a SageMaker training job, and follow it to its end.
+    """Create a SageMaker training job, and follow its logs until it ends.
 
     \b
     Example:
@@ -76,8 +76,8 @@ def command(
     options = request.Options(
         instance, role, output, dict(channel), input_mode, checkpoints, disk, spot, subnet, security_group
     )
-    wanted = request.create_training_job(job, options)
-    limits.enforce(wanted)
+    body = request.create_training_job(job, options)
+    limits.enforce(body)
     channels = {
         f"SM_CHANNEL_{name.upper().replace('-', '_')}": f"/opt/ml/input/data/{name}" for name, _source in channel
     }
@@ -87,17 +87,17 @@ def command(
     for warning in request.warnings(job, options):
         say(f"warning: {warning}", "yellow")
     if not args.dry_run:
-        return follow.launch(wanted, region or ecr.region_of(host), wait=wait)
+        return follow.launch(body, region or ecr.region_of(host), wait=wait)
     if job.secrets:
-        wanted["Environment"] |= dict.fromkeys(job.secrets, "")
-    click.echo(json.dumps(wanted, indent=2))
+        body["Environment"] |= dict.fromkeys(job.secrets, "")
+    click.echo(json.dumps(body, indent=2))
     return 0
 
 
 def _required(dry_run: bool, *given: str | None) -> list[str]:
-    stated = {flag: (value or "").strip() for flag, value in zip(_IN_A_DRY_RUN, given, strict=True)}
+    stated = {flag: (value or "").strip() for flag, value in zip(_PLACEHOLDERS, given, strict=True)}
     if missing := [flag for flag, value in stated.items() if not value]:
         if not dry_run:
             raise BadInputError(f"SageMaker needs {', '.join(missing)}.", "They can also go in rlbake.toml.")
-        say(f"This shows made-up values for {', '.join(missing)}.")
-    return [value or _IN_A_DRY_RUN[flag] for flag, value in stated.items()]
+        say(f"The dry run uses placeholders for {', '.join(missing)}.")
+    return [value or _PLACEHOLDERS[flag] for flag, value in stated.items()]

@@ -36,7 +36,7 @@ gpus = click.option("--gpus", type=click.IntRange(0, 64), metavar="G", help="How
 gpu_vendor = click.option(
     "--gpu-vendor",
     type=click.Choice(["nvidia", "amd"], case_sensitive=False),
-    help="For an image that is not here to be looked at. [nvidia]",
+    help="Needed only if the image is not on this machine. [nvidia]",
 )
 
 
@@ -52,8 +52,8 @@ class SubmitArgs:
     checks_first: bool
     dry_run: bool
 
-    def launchable(self, **how: Any) -> Launchable:
-        return launchable(config.resolve_image(self.image), must_be_pushed=not self.dry_run, **how)
+    def launchable(self, **options: Any) -> Launchable:
+        return launchable(config.resolve_image(self.image), must_be_pushed=not self.dry_run, **options)
 
     def to_job(self, image: Launchable, gpus: int | None) -> JobSpec:
         variables = environment(self.env) | ({"RLBOOT_REHEARSE": "1"} if self.rehearse else {})
@@ -61,9 +61,9 @@ class SubmitArgs:
         secrets = {name: value for name, value in variables.items() if name in from_the_shell or is_secret(name, value)}
         plain = {name: value for name, value in variables.items() if name not in secrets}
         if not (self.job or self.dry_run or variables.get("TRAIN_SCRIPT")):
-            raise BadInputError("There is no job to run.", "End the line with its command, as in `-- grpo.sh`.")
+            raise BadInputError("There is no job to run.", "Put its command last, as in `-- grpo.sh`.")
         if gpus is None:
-            gpus = self._unstated_gpus() if image.vendor and not self.rehearse else 0
+            gpus = self._default_gpus() if image.vendor and not self.rehearse else 0
         return JobSpec(self.name or fresh_name(), image, self.job, self.nodes, gpus, self.time_limit, plain, secrets)
 
     def check(
@@ -80,10 +80,10 @@ class SubmitArgs:
             near_the_code = [path for path in mounts if CODE.is_relative_to(path) or Path(path).is_relative_to(CODE)]
             check.before_submitting(request, mounts_its_code=bool(near_the_code))
 
-    def _unstated_gpus(self) -> int:
+    def _default_gpus(self) -> int:
         if not self.dry_run:
-            raise BadInputError("How many GPUs should each node have?", "Pass --gpus, or --rehearse to use none.")
-        say(f"With no --gpus, this shows {_GPUS_IN_A_DRY_RUN} on each node.")
+            raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus, or --rehearse to use none.")
+        say(f"No --gpus was given, so the dry run assumes {_GPUS_IN_A_DRY_RUN} per node.")
         return _GPUS_IN_A_DRY_RUN
 
 

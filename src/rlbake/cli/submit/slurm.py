@@ -13,7 +13,7 @@ from rlbake.paths import user_path
 from rlbake.schedulers import slurm
 from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
 
-# sbatch passes the whole shell on, so the check has to see these too.
+# sbatch exports the shell's whole environment, so the check has to see these too.
 _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 
 
@@ -27,7 +27,7 @@ _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
     help="What starts the image. [pyxis; apptainer for a .sif]",
 )
 @click.option("--out", type=values.OUT, help="Where the log and results go, on a shared disk. [runs/NAME]")
-@click.option("-v", "--volume", type=values.FAR_VOLUME, multiple=True, help="Mount a shared path on every node.")
+@click.option("-v", "--volume", type=values.REMOTE_VOLUME, multiple=True, help="Mount a shared path on every node.")
 @click.option("--partition", metavar="NAME", help="The partition to run in.")
 @click.option("--account", metavar="NAME", help="The account to charge.")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="Any other option, as in --sbatch=--qos=high.")

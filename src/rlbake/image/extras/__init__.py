@@ -27,15 +27,17 @@ class Extras:
         paths = Counter([*(model.path for model in self.models), *(dataset.path for dataset in self.datasets)])
         for path, uses in paths.items():
             if uses > 1 or any(other.startswith(f"{path}/") for other in paths):
-                raise BadInputError(f"Two of the things to bake would go to {path}.", "Rename one, or leave it out.")
+                raise BadInputError(
+                    f"Two models or data sets would be baked into {path}.", "Rename one, or leave it out."
+                )
 
 
-def refuse_misfits(target: Target, *, efa: bool, flash_attn: bool, verl: bool) -> None:
+def check_flags(target: Target, *, efa: bool, flash_attn: bool, verl: bool) -> None:
     is_nvidia = bool(target.gpu and target.gpu.vendor == "nvidia")
-    for flag, is_misfit, reason in (
+    for flag, is_unsupported, reason in (
         ("--efa", efa and not is_nvidia, "AWS's plug-in is for NVIDIA GPUs"),
         ("--flash-attn", flash_attn and not is_nvidia, "it is for the CUDA targets"),
-        ("--verl", verl and target.trainer != "verl", "it has nothing that verl needs"),
+        ("--verl", verl and target.trainer != "verl", "that target does not include verl's dependencies"),
     ):
-        if is_misfit:
-            raise BadInputError(f"{flag} does not go with {target.name}: {reason}.", "Leave it out, or choose cuda.")
+        if is_unsupported:
+            raise BadInputError(f"{flag} cannot be used with {target.name}: {reason}.", "Leave it out, or choose cuda.")

@@ -37,7 +37,7 @@ class Remote:
         say(f"Fetching {self.ref} of {self.repository}")
         _git(folder, "init", "--quiet")
         fetched, wanted = _git(folder, "fetch", "--quiet", "--depth=1", "--", self.repository, self.ref), "FETCH_HEAD"
-        if not fetched.ok and re.fullmatch(r"[0-9a-fA-F]{4,40}", self.ref):  # a server knows no short hash
+        if not fetched.ok and re.fullmatch(r"[0-9a-fA-F]{4,40}", self.ref):  # a server cannot resolve a short hash
             fetched, wanted = (
                 _git(folder, "fetch", "--quiet", "--", self.repository, "refs/heads/*:refs/all/*"),
                 self.ref,

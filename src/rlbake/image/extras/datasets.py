@@ -13,7 +13,7 @@ from rltrain.data.files import Record
 from rltrain.data.tasks import SPLITS, TASKS, Task
 
 _SHARE_HELD_OUT = 0.05
-_MOST_HELD_OUT = 500
+_MAX_HELD_OUT = 500
 _USAGE = f"Give {', '.join(TASKS)}, a file ({', '.join(files.READERS)}), or a folder with a train and a test file."
 
 
@@ -35,7 +35,9 @@ class Public:
     def prepare(self, folder: Path) -> Dataset:
         try:
             commit, splits = hub.download(TASKS[self.name])
-            return _write(Dataset(self.name, folder, commit), splits, TASKS[self.name], "that is its own")
+            return _write(
+                Dataset(self.name, folder, commit), splits, TASKS[self.name], "the rows come from that data set"
+            )
         except DataError as error:
             raise RlbakeError(error.cause, error.fix) from error
 
@@ -71,8 +73,8 @@ def parse(given: str) -> Public | Local:
 def _held_out(records: list[Record], path: Path) -> dict[str, list[Record]]:
     """verl needs a test split. The same rows are chosen each time, so that the build stays cached."""
     if len(records) < 2:
-        raise DataError(f"{path} has only one problem.", "It needs one to train on and one to test on, at least.")
-    size = min(_MOST_HELD_OUT, max(1, round(len(records) * _SHARE_HELD_OUT)))
+        raise DataError(f"{path} has only one problem.", "It needs at least two: one to train on and one to test on.")
+    size = min(_MAX_HELD_OUT, max(1, round(len(records) * _SHARE_HELD_OUT)))
     test = set(random.Random(0).sample(range(len(records)), size))
     return {
         "train": [record for index, record in enumerate(records) if index not in test],
@@ -83,7 +85,7 @@ def _held_out(records: list[Record], path: Path) -> dict[str, list[Record]]:
 def _write(dataset: Dataset, splits: Mapping[str, list[Record]], task: Task | None, why: str) -> Dataset:
     rows = {s: task.rows(splits[s], s) if task else [record.content for record in splits[s]] for s in SPLITS}
     tasks.write(rows, dataset.folder)
-    how = f"They get verl's reward for {task.hub_name}" if task else "They stay as they are"
+    how = f"They get verl's reward for {task.hub_name}" if task else "They are kept unchanged"
     say(f"{dataset.path} will hold {len(rows['train'])} rows to train on and {len(rows['test'])} to test on.")
     say(f"{how}, since {why}.")
     return dataset

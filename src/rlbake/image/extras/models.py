@@ -15,7 +15,7 @@ from rlbake.paths import plain_name, user_path
 from rlboot.util.wording import count
 
 _ID = re.compile(r"((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})(?:@(\S+))?", re.ASCII)
-# The weights and their index, in transformers' order of choice. A repository often has the same weights again.
+# The weights and their index, in transformers' order of preference. A repository often has several formats.
 _LOADABLE = (
     (re.compile(r"model\.safetensors"), ""),
     (
@@ -31,7 +31,7 @@ _ANY_WEIGHTS = re.compile(
 )
 _CHAT_TEMPLATES = "additional_chat_templates/"  # the one folder that transformers reads, besides code
 LAYER_BYTES = 2_500_000_000  # nodes pull layers in parallel, and retry them one by one
-_MOST_LAYERS = 24  # Docker allows an image about 125
+_MAX_LAYERS = 24  # Docker allows an image about 125
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class OnTheHub:
+class HubModel:
     name: str
     revision: str | None
 
@@ -72,7 +72,7 @@ class OnTheHub:
             status = getattr(getattr(error, "response", None), "status_code", None)
             if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
                 fix = "Check the name. A private model needs HF_TOKEN, and a local folder has to exist."
-                raise BadInputError(f"The Hugging Face Hub gives no model {wanted}.", fix) from error
+                raise BadInputError(f"The Hugging Face Hub has no model {wanted}.", fix) from error
             reason = str(error).strip().partition("\n")[0]
             fix = "Check the network and HF_ENDPOINT, or give --model a local folder."
             raise RlbakeError(f"Could not ask the Hugging Face Hub about {wanted}: {reason}", fix) from error
@@ -82,14 +82,14 @@ class OnTheHub:
         return model
 
 
-def parse(given: str) -> Model | OnTheHub:
+def parse(given: str) -> Model | HubModel:
     text = given.strip()
     if text and (folder := user_path(text)).is_dir():
         return _local(Path(os.path.abspath(folder)))  # noqa: PTH100 (a link's own name is the one to keep)
     if not (match := _ID.fullmatch(text.removeprefix("https://huggingface.co/").rstrip("/"))):
         fix = "Give an id such as Qwen/Qwen2.5-0.5B-Instruct, with @REVISION if you like, or a model's folder."
         raise BadInputError(f"--model {text[:200]!r} is neither a folder nor a Hugging Face id.", fix)
-    return OnTheHub(match[1], match[2])
+    return HubModel(match[1], match[2])
 
 
 def _local(folder: Path) -> Model:
@@ -98,14 +98,16 @@ def _local(folder: Path) -> Model:
     layers = _layers(sizes, str(folder))
     for name in (name for layer in layers for name in layer if sizes[name] < 1024):
         if (folder / name).read_bytes().startswith(_LFS_POINTER):
-            raise BadInputError(f"{folder / name} is only a pointer to its content.", "Run `git lfs pull` there.")
+            raise BadInputError(
+                f"{folder / name} is a Git LFS pointer, not the file itself.", "Run `git lfs pull` there."
+            )
     return Model(plain_name(folder.name), layers, folder=folder)
 
 
 def _layers(sizes: Mapping[str, int], label: str) -> tuple[tuple[str, ...], ...]:
     names = sorted(name for name in sizes if name.isprintable() and "/." not in f"/{name}")
     chosen = [*filter(_goes_with_the_weights, names), *_weights(names, label)]
-    room = max(LAYER_BYTES, 2 * sum(sizes[name] for name in chosen) // (_MOST_LAYERS - 1))
+    room = max(LAYER_BYTES, 2 * sum(sizes[name] for name in chosen) // (_MAX_LAYERS - 1))
     layers: list[list[str]] = [[]]
     for name in chosen:
         if layers[-1] and sum(sizes[file] for file in (*layers[-1], name)) > room:
@@ -118,7 +120,9 @@ def _weights(names: list[str], label: str) -> list[str]:
     for kind, index in _LOADABLE if "config.json" in names else ():
         if (files := list(filter(kind.fullmatch, names))) and (not index or index in names):
             if (shards := re.search(r"-of-(\d+)\.", files[-1])) and len(files) < int(shards[1]):
-                raise BadInputError(f"{label} has only {count(len(files), 'shard')} of its weights.", "Get the rest.")
+                raise BadInputError(
+                    f"{label} has only {count(len(files), 'shard')} of its weights.", "Download the rest."
+                )
             return [*filter(None, [index]), *files]
     fix = "Name a model that transformers can load."
     raise BadInputError(f"{label} needs a config.json, and weights as safetensors or pytorch_model.bin.", fix)

@@ -42,7 +42,7 @@ def requirement(given: str) -> str:
 
 
 def name_of(text: str) -> str | None:
-    """None for a bare URL, which does not say."""
+    """The package's name, or None for a bare URL."""
     return None if text.startswith(_URL_STARTS) else canonicalize_name(Requirement(text).name)
 
 
@@ -64,9 +64,9 @@ def flash_attn_wheel(given: str) -> Wheel:
 
 
 def refuse_credentials(url: SplitResult, flag: str) -> None:
-    is_cut_short = not re.fullmatch(r"(\[.*\]|[^:]*)(:\d*)?", url.netloc.rpartition("@")[2])  # by a / in a password
-    if url.password or url.query or is_cut_short or (url.username and url.scheme.endswith(("http", "https"))):
+    is_truncated = not re.fullmatch(r"(\[.*\]|[^:]*)(:\d*)?", url.netloc.rpartition("@")[2])  # by a / in a password
+    if url.password or url.query or is_truncated or (url.username and url.scheme.endswith(("http", "https"))):
         raise BadInputError(
-            f"The {flag} URL holds credentials or a query, which others could then read.",
+            f"The {flag} URL contains credentials or a query, which others could then read.",
             "Put credentials in ~/.netrc, which never reaches the image.",
         )

@@ -20,9 +20,18 @@ _PRIVATE_NAME = re.compile(
 )
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[A-Za-z0-9+/]")
 _GLOB = re.compile(r"[][*?\\]")
-_LARGEST_KEY_FILE = 32 * 1024
+_MAX_KEY_FILE_BYTES = 32 * 1024
 # Left out unless .dockerignore asks for them.
-_CLUTTER = ["runs", "**/__pycache__", "**/.venv", "**/venv", "**/.nox", "**/.tox", "**/.cache", "**/.*_cache"]
+_IGNORED_BY_DEFAULT = [
+    "runs",
+    "**/__pycache__",
+    "**/.venv",
+    "**/venv",
+    "**/.nox",
+    "**/.tox",
+    "**/.cache",
+    "**/.*_cache",
+]
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,9 @@ def select(src: Path, baked_elsewhere: Iterable[Path] = ()) -> Selection:
     ignore_file, selection = src / ".dockerignore", Selection()
     try:
         own = read_text(ignore_file).splitlines() if ignore_file.is_file() else []
-        rules = [_rule(line) for line in map(str.strip, [*_CLUTTER, *own]) if line and not line.startswith("#")]
+        rules = [
+            _rule(line) for line in map(str.strip, [*_IGNORED_BY_DEFAULT, *own]) if line and not line.startswith("#")
+        ]
         inside = [path for path in map(Path.resolve, baked_elsewhere) if src.resolve() in path.parents]
         rules += [(False, str(path.relative_to(src.resolve()))) for path in inside if not _GLOB.search(str(path))]
         _walk(src.resolve(), PurePosixPath(), rules, selection)
@@ -81,5 +92,5 @@ def _is_ignored(name: PurePosixPath, rules: list[tuple[bool, str]]) -> bool:
 def is_private(path: Path) -> bool:
     if _PRIVATE_NAME.fullmatch(path.name):
         return True
-    may_be_a_key = path.is_file() and path.suffix != ".py" and path.stat().st_size <= _LARGEST_KEY_FILE
+    may_be_a_key = path.is_file() and path.suffix != ".py" and path.stat().st_size <= _MAX_KEY_FILE_BYTES
     return may_be_a_key and bool(_PRIVATE_KEY.search(path.read_bytes()))

@@ -1,4 +1,4 @@
-"""Start a training job, show its logs, and end as it ends."""
+"""Start a training job, show its logs, and return its exit code."""
 
 import re
 import time
@@ -14,8 +14,8 @@ from rlbake.errors import RlbakeError
 from rlboot.specs.verdict import Outcome
 
 _LOG_GROUP = "/aws/sagemaker/TrainingJobs"
-_SECONDS_BETWEEN_LOOKS = 5
-_FAILED_LOOKS_ALLOWED = 12
+_POLL_SECONDS = 5
+_MAX_FAILED_POLLS = 12
 
 
 def launch(request: Mapping[str, Any], region: str | None, *, wait: bool) -> int:
@@ -28,34 +28,34 @@ def launch(request: Mapping[str, Any], region: str | None, *, wait: bool) -> int
         if not wait:
             click.echo(name)
             return 0
-        return _ending(_follow(api, Logs(aws.client("logs", api.meta.region_name), name), name))
+        return _exit_code(_follow(api, Logs(aws.client("logs", api.meta.region_name), name), name))
     except KeyboardInterrupt:
-        say(f"The job goes on without this command, and is billed. To stop it: {stop}", "yellow")
+        say(f"The job is still running, and is still billed. To stop it: {stop}", "yellow")
         raise
 
 
 def _follow(api: Any, logs: "Logs", name: str) -> Any:
-    stage, failed_looks = None, 0
+    stage, failed_polls = None, 0
     while True:
         try:
             with aws.explained("sagemaker"):
                 job = api.describe_training_job(TrainingJobName=name)
         except RlbakeError as error:
-            if (failed_looks := failed_looks + 1) > _FAILED_LOOKS_ALLOWED:
+            if (failed_polls := failed_polls + 1) > _MAX_FAILED_POLLS:
                 raise RlbakeError(
-                    f"Lost sight of {name}, which may still be running. {error.cause}", error.fix
+                    f"Could not get the status of {name}, which may still be running. {error.cause}", error.fix
                 ) from error
         else:
-            failed_looks = 0
+            failed_polls = 0
             if stage != (stage := job.get("SecondaryStatus")):
                 say(f"{name}: {stage}")
             logs.show_new()
             if job["TrainingJobStatus"] not in ("InProgress", "Stopping"):
                 return job
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
 
 
-def _ending(job: Any) -> int:
+def _exit_code(job: Any) -> int:
     name, status, checkpoints = job["TrainingJobName"], job["TrainingJobStatus"], job.get("CheckpointConfig") or {}
     if checkpoints:
         say(f"Checkpoints are in {checkpoints['S3Uri']}. Pass that as --checkpoints to resume.")
@@ -69,18 +69,18 @@ def _ending(job: Any) -> int:
         return Outcome.STOPPED.exit_code
     reason = job.get("FailureReason") or "SageMaker gives no reason."
     say(f"{name} failed: {reason}", "red")
-    # rlboot's own words come first. SageMaker's come last, after whatever the job wrote.
+    # rlboot's exit code is at the start of the reason. SageMaker's is at the end, after the job's output.
     codes = [*re.findall(r" \(exit (\d{1,3})\): ", reason), *re.findall(r"exit code: (\d{1,3})\b", reason)[::-1]]
     return next((code for code in map(int, codes) if 0 < code < 256), 1)
 
 
 class Logs:
-    """Trouble with the logs is said once. It is no reason to stop watching the job."""
+    """A failure to read the logs is reported once, and does not stop the polling of the job."""
 
     def __init__(self, api: Any, job: str) -> None:
         self._api, self._job = api, job
         self._read_up_to: dict[str, str] = {}
-        self._has_complained = False
+        self._has_warned = False
 
     def show_new(self) -> None:
         try:
@@ -90,9 +90,9 @@ class Logs:
                     for stream in page["logStreams"]:
                         self._show(stream["logStreamName"])
         except RlbakeError as error:
-            if not self._has_complained:
+            if not self._has_warned:
                 say(f"warning: cannot show the logs. {error}", "yellow")
-            self._has_complained = True
+            self._has_warned = True
 
     def _show(self, stream: str) -> None:
         host = re.sub(r"-\d{6,}$", "", stream.partition("/")[2])

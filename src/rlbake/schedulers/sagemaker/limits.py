@@ -1,4 +1,4 @@
-"""Hold a request against the API's own description. botocore itself checks only types and minimums."""
+"""Validate a request against botocore's model of the API. botocore itself checks only types and minimums."""
 
 import difflib
 import re
@@ -12,20 +12,20 @@ from rlboot.util.wording import count
 
 
 def enforce(request: Mapping[str, Any]) -> None:
-    if problems := list(_problems(request, _description(), "")):
+    if problems := list(_problems(request, _input_shape(), "")):
         cause = f"The request breaks {count(len(problems), 'rule')} of SageMaker's API. Nothing was sent."
-        raise BadInputError(cause, "Correct the flags behind those fields.", details="\n".join(problems))
+        raise BadInputError(cause, "Correct the flags that set those fields.", details="\n".join(problems))
 
 
 @cache
-def _description() -> Any:
+def _input_shape() -> Any:
     import botocore.session
 
     return botocore.session.Session().get_service_model("sagemaker").operation_model("CreateTrainingJob").input_shape
 
 
 def _problems(value: Any, shape: Any, where: str) -> Iterator[str]:
-    """A value is never quoted unless it is one of a fixed few, since it may be a secret."""
+    """A value is never quoted unless it is an enum, since it may be a secret."""
     rules = shape.metadata
     if not isinstance(value, bool):
         size, unit = (value, "") if isinstance(value, int) else (len(value), " long")
@@ -46,6 +46,6 @@ def _problems(value: Any, shape: Any, where: str) -> Iterator[str]:
         nearest = " or ".join(difflib.get_close_matches(value, rules["enum"], 2, cutoff=0))
         yield f"{where} is {value[:40]!r}. Did you mean {nearest}? If it is new, upgrade boto3."
     elif "pattern" in rules:
-        with suppress(re.error):  # a few are in a dialect that only Java reads
+        with suppress(re.error):  # a few patterns use Java's regex syntax
             if not re.fullmatch(rules["pattern"], value):
                 yield f"{where} does not match {rules['pattern']}"

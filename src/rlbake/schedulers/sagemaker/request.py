@@ -13,8 +13,8 @@ from rlboot.platforms.sagemaker import hyperparameters
 from rlboot.specs.folders import CHECKPOINTS
 from rlboot.specs.image import Image
 
-_MOST_ARGUMENTS, _LONGEST_ARGUMENT = 100, 256
-_MOST_PIECES = 100
+_MAX_ARGUMENTS, _MAX_ARGUMENT_LENGTH = 100, 256
+_MAX_PIECES = 100
 _GRACE_SECONDS = 120  # between SIGTERM and SIGKILL; no request can change it
 _HAS_GPUS = re.compile(r"ml\.[gp]\d")
 _HAS_EFA = re.compile(r"ml\.(p[4-9].*|g[5-9]e?\.(8|12|16|24|48)xlarge)")
@@ -36,7 +36,7 @@ class Options:
 
 
 def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
-    _refuse_what_cannot_work(job, options)
+    _validate(job, options)
     metrics = trainers.of(Image(trainer=job.image.trainer)).metrics
     arguments, packed = _command(job.command)
     algorithm = {
@@ -46,7 +46,7 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
         "ContainerArguments": arguments,
         "MetricDefinitions": [{"Name": name, "Regex": pattern} for name, pattern in metrics.items()],
     }
-    # A spot job may wait for capacity as long again as it may run.
+    # A spot job may wait for capacity for as long as its time limit.
     limits = {"MaxRuntimeInSeconds": job.seconds, "MaxWaitTimeInSeconds": 2 * job.seconds * options.spot}
     network = {"Subnets": list(options.subnets), "SecurityGroupIds": list(options.security_groups)}
     request = {
@@ -60,7 +60,7 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
         },
         "InputDataConfig": [_channel(name, source) for name, source in options.channels.items()],
         "OutputDataConfig": {"S3OutputPath": options.output},
-        # Always, since without it checkpoints go when the instances do.
+        # Always set, since checkpoints are otherwise deleted with the instances.
         "CheckpointConfig": {"S3Uri": checkpoints_of(job, options), "LocalPath": str(CHECKPOINTS)},
         "StoppingCondition": without_empty(limits),
         "EnableManagedSpotTraining": options.spot,
@@ -87,16 +87,16 @@ def warnings(job: JobSpec, options: Options) -> Iterator[str]:
             f" Set it to {_GRACE_SECONDS - SHUTDOWN_SECONDS} or less."
         )
     if job.secrets:
-        yield f"whoever may describe this job can read {', '.join(job.secrets)}: SageMaker keeps no secrets."
+        yield f"anyone who can describe this job can read {', '.join(job.secrets)}: SageMaker shows all variables."
 
 
 def _command(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """As the container's arguments where the API takes them as they are, and otherwise packed for rlboot."""
-    plain = re.compile(rf"[!-~]([ -~]{{0,{_LONGEST_ARGUMENT - 2}}}[!-~])?")
-    if len(words) <= _MOST_ARGUMENTS and all(map(plain.fullmatch, words)):
+    """The command as ContainerArguments if the API accepts it unchanged, and otherwise packed into hyperparameters."""
+    plain = re.compile(rf"[!-~]([ -~]{{0,{_MAX_ARGUMENT_LENGTH - 2}}}[!-~])?")
+    if len(words) <= _MAX_ARGUMENTS and all(map(plain.fullmatch, words)):
         return list(words), {}
-    if len(packed := hyperparameters.packed(words)) > _MOST_PIECES:
-        cause = f"The command is over SageMaker's limit of {_MOST_PIECES * hyperparameters.LONGEST_VALUE} characters."
+    if len(packed := hyperparameters.packed(words)) > _MAX_PIECES:
+        cause = f"The command is over SageMaker's limit of {_MAX_PIECES * hyperparameters.LONGEST_VALUE} characters."
         raise BadInputError(cause, "Put it in a script, and bake that in with --src.")
     return [], packed
 
@@ -114,12 +114,12 @@ def _channel(name: str, source: str) -> dict[str, Any]:
     return {"ChannelName": name, "DataSource": mount, "InputMode": "File"}
 
 
-def _refuse_what_cannot_work(job: JobSpec, options: Options) -> None:
+def _validate(job: JobSpec, options: Options) -> None:
     if job.image.vendor == "amd":
         raise BadInputError("The image is for AMD GPUs, and SageMaker has none.", "Use the cuda target.")
     needs_vpc = any(source.startswith(tuple(_FILE_SYSTEMS)) for source in options.channels.values())
     if bool(options.subnets) != bool(options.security_groups) or (needs_vpc and not options.subnets):
         raise BadInputError(
-            "A VPC takes both --subnet and --security-group, and a file system's channel needs a VPC.",
-            "Give both. The group must let all traffic in from itself, and out to itself.",
+            "A VPC needs both --subnet and --security-group, and an EFS or FSx channel needs a VPC.",
+            "Give both. The security group must allow all inbound and outbound traffic within itself.",
         )
