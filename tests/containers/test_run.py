@@ -48,16 +48,15 @@ def test_each_node_has_its_own_disk_and_all_files_come_back(slim, tmp_path):
         f"{tmp_path}:/input:ro",
     ]
     done = rlbake("run", "slim", *flags, "--", "python", "-c", ON_EVERY_NODE)
-    assert (done.returncode, done.stdout) == (7, "algo-1 | saw [['earlier'], ['earlier'], ['earlier']]\n"), done.stderr
+    assert done.returncode == 7, done.stderr
+    assert done.stdout == "algo-1 | saw [['earlier'], ['earlier'], ['earlier']]\n"
     assert [(out / f"checkpoints/shard-{rank}").read_text() for rank in range(3)] == ["a $b"] * 3
     assert (out / "model/weights").read_text() == "mounted"
     report = json.loads((out / "report.json").read_text())
-    assert (report["outcome"], report["exit_code"], report["nodes"], report["platform"]) == (
-        "failed",
-        7,
-        3,
-        "sagemaker",
-    )
+    assert report["outcome"] == "failed"
+    assert report["exit_code"] == 7
+    assert report["nodes"] == 3
+    assert report["platform"] == "sagemaker"
     assert {"gather", "ray", "job"} <= report["phases"].keys()
     assert all("(exit 7)" in (out / f"logs/algo-{number}.log").read_text() for number in (1, 2, 3))
     assert docker_objects() == before

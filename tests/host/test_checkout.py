@@ -51,7 +51,8 @@ def test_a_folders_commit_says_when_it_has_been_edited(fork):
 def test_a_branch_or_a_commit_is_fetched(fork, tmp_path, length):
     _folder, commits = fork
     fetched = checkout.parse(f"file://{tmp_path}/plain@{commits[0][:length] if length else 'first'}").fetch(tmp_path)
-    assert (fetched.commit, (fetched.folder / "verl/__init__.py").read_text()) == (commits[0], "first")
+    assert fetched.commit == commits[0]
+    assert (fetched.folder / "verl/__init__.py").read_text() == "first"
 
 
 def test_a_ref_that_is_not_there_is_named(fork, tmp_path):

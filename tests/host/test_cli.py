@@ -31,7 +31,7 @@ from support.programs import ROOT, rlbake, rlboot
         (["build", "--verl", "https://me:hunter2@example.invalid/verl@main"], "~/.netrc"),
         (["build", "--flash-attn", "torch-2-py3-none-any.whl"], "not name a wheel of flash-attn"),
         (["build", "--flash-attn", "flash_attn-2-py3-none-any.whl"], "is not a file"),
-        (["build", "MI300", "--efa"], "--efa does not go with rocm"),
+        (["build", "MI300", "--efa"], "--efa cannot be used with rocm"),
         (["adopt", "image"], "--tag"),
         (["smoke", "--tier", "tpu"], "'static', 'cpu', 'gpu'"),
         (["build", "--pip", "a @ https://me:hunter2/x@example.invalid/a.whl"], "~/.netrc"),
@@ -48,7 +48,8 @@ from support.programs import ROOT, rlbake, rlboot
 )
 def test_bad_input_is_64_with_the_cause_and_no_traceback(arguments, words):
     done = rlbake(*arguments)
-    assert (done.returncode, done.stdout) == (64, "")
+    assert done.returncode == 64
+    assert done.stdout == ""
     assert words in done.stderr
     assert "Traceback" not in done.stderr
     assert "hunter2" not in done.stderr
@@ -57,7 +58,8 @@ def test_bad_input_is_64_with_the_cause_and_no_traceback(arguments, words):
 @pytest.mark.parametrize(("spelling", "target"), [("H100", "cuda"), ("Mi300", "rocm")])
 def test_a_dry_run_prints_the_dockerfile_and_needs_no_docker(spelling, target):
     done = rlbake("build", spelling, "--dry-run")
-    assert (done.returncode, done.stdout) == (0, (ROOT / "images" / target / "Dockerfile").read_text())
+    assert done.returncode == 0
+    assert done.stdout == (ROOT / "images" / target / "Dockerfile").read_text()
 
 
 @pytest.mark.parametrize("command", [["build", "slim"], ["run", "slim"], ["doctor"]])
@@ -73,7 +75,7 @@ def test_targets_gives_the_locked_versions():
     assert "torch" not in listed["slim"]["versions"]
 
 
-def test_render_check_fails_on_drift_until_render_mends_it(tmp_path):
+def test_render_check_fails_on_drift_until_render_fixes_it(tmp_path):
     for folder in ("src", "images", "templates"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     in_the_copy = {"PYTHONPATH": str(tmp_path / "src")}
@@ -130,4 +132,5 @@ def test_tab_completes_in_bash(typed, offered, tmp_path):
 )
 def test_check_needs_one_size_for_a_node(flags, words):
     done = rlbake("check", "cuda", *flags, "--", "grpo.sh")
-    assert (done.returncode, words in done.stderr) == (64, True)
+    assert done.returncode == 64
+    assert words in done.stderr

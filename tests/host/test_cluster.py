@@ -28,7 +28,10 @@ def test_rlboot_discovers_the_cluster_that_was_planned(platform, tmp_path):
             (path := tmp_path / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         found = discover(Surroundings(node.env, tmp_path, node.name))
-        assert (found.platform, found.nodes, found.rank, found.head) == (platform, 12, rank, nodes[0].name)
+        assert found.platform == platform
+        assert found.nodes == 12
+        assert found.rank == rank
+        assert found.head == nodes[0].name
 
 
 @pytest.mark.parametrize(
@@ -53,7 +56,8 @@ def test_a_volume_may_have_a_colon_in_its_source(tmp_path):
 
 def test_a_folder_that_the_user_mounts_is_left_to_them(tmp_path):
     mounted = request(volumes=[container_flags.volume(f"{tmp_path}:/opt/ml/checkpoints")])
-    assert (mounted.is_on_node_disk(CHECKPOINTS), mounted.is_on_node_disk(MODEL)) == (False, True)
+    assert not mounted.is_on_node_disk(CHECKPOINTS)
+    assert mounted.is_on_node_disk(MODEL)
 
 
 def merge(folder, *members):
@@ -88,11 +92,9 @@ def test_a_node_cannot_write_outside_the_folder(tmp_path):
 
 def test_the_curve_rises_with_the_reward():
     rows = curve([0, 0.5, 1])
-    assert (rows[0], rows[3], rows[-1]) == (
-        "        1.00 │      ███",
-        "             │   ██████",
-        "        0.00 │▁▁▁██████",
-    )
+    assert rows[0] == "        1.00 │      ███"
+    assert rows[3] == "             │   ██████"
+    assert rows[-1] == "        0.00 │▁▁▁██████"
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=300))

@@ -17,13 +17,15 @@ def test_the_file_gives_the_flags_defaults_however_it_was_saved(tmp_path, encodi
     (tmp_path / "rlbake.toml").write_text(text, encoding, newline="\r\n")
     (tmp_path / "elsewhere").mkdir()
     same_flags = dry_run(tmp_path / "elsewhere", "rocm", "--src", tmp_path, "--pip", "six")
-    assert (dry_run(tmp_path).stdout, same_flags.returncode) == (same_flags.stdout, 0)
+    assert dry_run(tmp_path).stdout == same_flags.stdout
+    assert same_flags.returncode == 0
 
 
 def test_flags_win(tmp_path):
     (tmp_path / "rlbake.toml").write_text('target = "cuda"\npip = ["six", "attrs"]\nefa = true')
     dockerfile = dry_run(tmp_path, "slim", "--pip", "tomli", "--no-efa").stdout
-    assert ("images/slim/" in dockerfile, re.findall(r" -- (.*)", dockerfile)) == (True, ["tomli"])
+    assert "images/slim/" in dockerfile
+    assert re.findall(r" -- (.*)", dockerfile) == ["tomli"]
 
 
 @pytest.mark.parametrize("order", [("-c", "project/my.toml", "build"), ("build", "-c", "project/my.toml")])
@@ -38,19 +40,20 @@ def test_every_mistake_is_reported_at_once_with_its_key(tmp_path):
     mistakes = {
         'target = "rcom"': "target: There is no target called 'rcom'. Did you mean rocm?",
         'modles = ["a/b"]': "modles: There is no such setting. Did you mean models?",
-        'efa = "yes"': "efa: That is the wrong kind of value. Give true or false.",
+        'efa = "yes"': "efa: The value has the wrong type. Give true or false.",
         'pip = ["six", "a b"]': "pip: --pip 'a b' is not a requirement",
         'src = "nowhere"': "src: --src nowhere is not a folder",
         'tag = "a"\ntags = ["b"]': "tags: It is set twice",
         "smoke = 1": "smoke: This is the name of a table",
         "[run]\nnode = 2": "run.node: There is no such setting. Did you mean nodes?",
         'platform = "slrm"': "run.platform: 'slrm' is not one of",
-        "nodes = true": "run.nodes: That is the wrong kind of value. Give a whole number.",
-        'datasets = ["gsm8k"]': "run.datasets: It cannot stand here. The settings of `build` go above",
+        "nodes = true": "run.nodes: The value has the wrong type. Give an integer.",
+        'datasets = ["gsm8k"]': "run.datasets: This key is in the wrong table. The settings of `build` go above",
     }
     (tmp_path / "rlbake.toml").write_text("\n".join(mistakes))
     done = dry_run(tmp_path)
-    assert (done.returncode, done.stdout) == (64, "")
+    assert done.returncode == 64
+    assert done.stdout == ""
     assert [words for words in (*mistakes.values(), "has 11 mistakes") if words not in done.stderr] == []
     assert rlbake("build", "--help", cwd=tmp_path).returncode == 0
 
@@ -64,7 +67,8 @@ def test_a_file_that_cannot_be_read_is_bad_input(tmp_path, content, words):
     if content:
         (tmp_path / "my.toml").write_bytes(content)
     done = dry_run(tmp_path, "-c", "my.toml")
-    assert (done.returncode, words in done.stderr) == (64, True)
+    assert done.returncode == 64
+    assert words in done.stderr
 
 
 def test_init_writes_a_file_whose_every_example_is_a_setting_and_never_overwrites(tmp_path):
@@ -73,7 +77,8 @@ def test_init_writes_a_file_whose_every_example_is_a_setting_and_never_overwrite
     path = tmp_path / "rlbake.toml"
     path.write_text(filled_in := re.sub(r"(?m)^# (?=\w+ = |\[)", "", path.read_text()))
     assert "its daemon does not answer" in rlbake("smoke", cwd=tmp_path).stderr  # so the file was accepted
-    assert (rlbake("init", cwd=tmp_path).returncode, path.read_text()) == (64, filled_in)
+    assert rlbake("init", cwd=tmp_path).returncode == 64
+    assert path.read_text() == filled_in
 
 
 @pytest.mark.parametrize(("typed", "tags"), [([], ("mine:v1",)), (["slim"], ()), (["slim", "-t", "a:b"], ("a:b",))])

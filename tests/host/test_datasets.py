@@ -47,7 +47,8 @@ def baked(folder, name, content):
 )
 def test_every_format_gives_the_same_rows_with_some_held_out(tmp_path, name, content):
     train, test = baked(tmp_path, name, content)
-    assert (len(train), len(test)) == (38, 2)
+    assert len(train) == 38
+    assert len(test) == 2
     assert sorted(int(row["reward_model"]["ground_truth"]) for row in train + test) == list(range(0, 80, 2))
     assert {(row["data_source"], row["prompt"][0]["content"][:3]) for row in train} == {("openai/gsm8k", "Zoë")}
 
@@ -78,7 +79,8 @@ def test_a_folder_keeps_its_own_splits(tmp_path):
     (folder / "test.parquet").write_bytes(parquet(PROBLEMS[:5]))
     dataset = datasets.parse(str(folder)).prepare(tmp_path / "out")
     rows = [pyarrow.parquet.read_metadata(dataset.folder / f"{split}.parquet").num_rows for split in ("train", "test")]
-    assert (dataset.path, rows) == ("/data/my-data", [3, 5])
+    assert dataset.path == "/data/my-data"
+    assert rows == [3, 5]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_a_folder_keeps_its_own_splits(tmp_path):
         ("a.csv", b"question,answer\nQ,1\n", "only one problem"),
         ("a.csv", b"question,answer\nQ,1\nQ, or not,2\n", "line 3 has more cells"),
         ("a.csv", b"question,answer\nQ,1\nQ,\n", 'line 3 needs a "question" and an "answer"'),
-        ("a.csv", b"question,answer\nQ,1\ncaf\xe9,2\n", "not UTF-8"),
+        ("a.csv", b"question,answer\nQ,1\ncaf\x81,22\n", "not text in UTF-8"),
         ("a.jsonl", b'{"question": "Q", "answer": 1}\n{"question": "Q", "answer": "a\\nb"}', "line 2: the answer"),
         ("a.jsonl", b'{"question": "Q", "answer": 1}\n7', "line 2 needs"),
         ("a.csv", b'question,answer\n"Q,1\nQ,2\n"Q",3', "stray quote"),
@@ -96,7 +98,7 @@ def test_a_folder_keeps_its_own_splits(tmp_path):
         ("a.csv", b"question,answer\nQ,1\nQ,Two plus two is 4.", "line 3: the answer"),
         ("a.jsonl", b'{"question": "Q", "answer": 1}\n{"question": "Q", "answer": NaN}', "line 2 needs"),
         ("a.jsonl", b'{"prompt": [1], "reward_model": 1}\n' * 2, "needs prompt, data_source"),
-        ("a.parquet", parquet(PROBLEMS)[:-9], "not a whole parquet file"),
+        ("a.parquet", parquet(PROBLEMS)[:-9], "is truncated"),
     ],
     ids=range(13),
 )
@@ -123,4 +125,5 @@ def test_a_public_data_set_is_pinned_to_its_commit(tmp_path, name, folder, rows)
     assert f'rlbake.dataset.{name.lower()}="{hub.COMMIT}"' in done.stdout
     assert "40 rows to train on and 40 to test on" in done.stderr
     unreachable = rlbake("build", "--dry-run", "--dataset", name, env=server.env)
-    assert (unreachable.returncode, "local files" in unreachable.stderr) == (1, True)
+    assert unreachable.returncode == 1
+    assert "local files" in unreachable.stderr

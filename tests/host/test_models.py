@@ -56,7 +56,8 @@ def test_a_large_model_is_split_over_a_bounded_number_of_layers(tmp_path, shards
 def test_a_model_that_cannot_be_had_is_refused_before_the_build(tmp_path, how, model, words):
     with hub.serving(SMALL, tmp_path, **how) as server:
         refused, allowed = dry_run(server, model), dry_run(server, model.removesuffix("@v2"), HF_TOKEN="hf_x")
-    assert (refused.returncode, allowed.returncode) == (64, 0)
+    assert refused.returncode == 64
+    assert allowed.returncode == 0
     assert words in refused.stderr
     assert "hf_x" not in allowed.stdout + allowed.stderr
 
@@ -65,7 +66,8 @@ def test_a_hub_that_does_not_answer_is_said_plainly(tmp_path):
     with hub.serving(SMALL, tmp_path) as server:
         pass
     done = dry_run(server, "org/model")
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
     assert "Could not ask the Hugging Face Hub" in done.stderr
 
 
@@ -78,8 +80,11 @@ def test_a_local_models_links_are_followed_and_its_own_files_stay_as_they_were(t
     model = models.parse(f" {folder}/ ")
     context.stage(targets.find("slim"), Extras(models=(model,)), tmp_path / "context")
     (staged,) = tmp_path.glob("context/user/*/model.safetensors")
-    assert (model.path, staged.is_symlink(), staged.read_text()) == ("/models/my-model", False, "weights")
-    assert (staged.stat().st_mode & 0o777, blob.stat().st_mode & 0o777) == (0o644, 0o600)
+    assert model.path == "/models/my-model"
+    assert not staged.is_symlink()
+    assert staged.read_text() == "weights"
+    assert staged.stat().st_mode & 0o777 == 0o644
+    assert blob.stat().st_mode & 0o777 == 0o600
 
 
 def test_two_models_cannot_share_a_folder(tmp_path):

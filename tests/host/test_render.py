@@ -88,7 +88,9 @@ def test_the_locks_match_image_toml(target):
 def test_rlboot_can_read_the_manifest(target):
     step = next(line for line in instructions(render.dockerfile(target)) if "/install-rlboot python3" in line)
     image = decode(Image, json.loads(next(word for word in shlex.split(step) if word.startswith('{"target"'))))
-    assert (image.target, image.trainer, list(image.packages)) == (target.name, target.trainer, target.headline)
+    assert image.target == target.name
+    assert image.trainer == target.trainer
+    assert list(image.packages) == target.headline
 
 
 def test_layers_run_from_least_to_most_often_changed(tmp_path):
@@ -162,14 +164,16 @@ def test_the_cuda_targets_share_their_biggest_layers():
     cuda, sglang = targets.find("cuda"), targets.find("cuda-sglang")
     for lock in ("conda", "cuda-libraries", "cudnn-nccl", "torch", "conda-extensions"):
         assert locks.read(cuda, lock) == locks.read(sglang, lock)
-    assert (cuda.apt, sglang.aliases) == (sglang.apt, [])
+    assert cuda.apt == sglang.apt
+    assert sglang.aliases == []
 
 
 def test_only_a_headline_package_that_is_asked_for_may_move():
     cuda = targets.find("cuda")
     assert {"torch", "vllm", "flash-attn", "nvidia-*", "ray", "verl"} <= set(render.held(cuda, Extras()))
     held = render.held(cuda, Extras(("Transformers==5.10.0", "torch==2.12.0")))
-    assert ("transformers" in held, "torch" in held) == (False, True)
+    assert "transformers" not in held
+    assert "torch" in held
 
 
 def test_labels_give_only_the_versions_that_are_sure_and_what_was_baked(tmp_path):
@@ -186,7 +190,8 @@ def test_a_new_target_is_one_file_that_may_extend_any_other(tmp_path):
     shutil.copytree(paths.ROOT / "images", tmp_path, dirs_exist_ok=True)
     (mine := tmp_path / "mine/image.toml").parent.mkdir()
     mine.write_text('extends = "cuda-sglang"\nverified = "rendered"')
-    assert (targets.load(mine).engine, targets.load(mine).apt) == ("sglang", targets.find("cuda").apt)
+    assert targets.load(mine).engine == "sglang"
+    assert targets.load(mine).apt == targets.find("cuda").apt
 
 
 @pytest.mark.parametrize(
@@ -194,7 +199,7 @@ def test_a_new_target_is_one_file_that_may_extend_any_other(tmp_path):
     [
         ('extends = "mine"', "cannot extend 'mine'"),
         ('extends = "cdua"', "Choose from: cuda,"),
-        ('extends = "cuda"\ntemplate = "rocm"', "go together"),
+        ('extends = "cuda"\ntemplate = "rocm"', "used together"),
         ('extends = "cuda"\ntemplate = "arch"', "there is no templates/arch"),
         ('extends = "cuda"\ntrainer = "other"', "one of: trl, verl"),
     ],

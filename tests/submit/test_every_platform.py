@@ -17,7 +17,8 @@ def test_a_dry_run_needs_no_pushed_image_nor_a_gpu_count_and_shows_no_secret(pla
     secrets += ["-e", "REPOSITORY=https://hunter2@git.example", "-e", "WANDB_KEY=hunter2"]
     flags = ["--nodes=2", *secrets, "-e", "MAX_TOKENS=77", "--dry-run"]
     done = rlbake("submit", platform, "H100", *flags, "--", "grpo.sh", env={"MINE": "hunter2"})
-    assert (done.returncode, "hunter2" in done.stdout + done.stderr) == (0, False), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
     assert [word for word in ("rlbake-cuda:latest", "grpo.sh", "77") if word not in done.stdout] == []
 
 
@@ -26,7 +27,8 @@ def test_a_dry_run_needs_no_pushed_image_nor_a_gpu_count_and_shows_no_secret(pla
 )
 def test_a_missing_client_is_named(platform, program, tmp_path):
     done = rlbake("submit", platform, IMAGE, "--gpus=8", "--", "grpo.sh", env={"PATH": "/nowhere"}, cwd=tmp_path)
-    assert (done.returncode, f"The {program} program is not on PATH" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert f"The {program} program is not on PATH" in done.stderr
     assert list(tmp_path.iterdir()) == []
 
 
@@ -38,7 +40,7 @@ def test_a_missing_client_is_named(platform, program, tmp_path):
         (["slurm", IMAGE, "--gpus=8"], "no job to run"),
         (["slurm", IMAGE, "--dry-run", "--sbatch", "--qos=a\nid"], "is not an option"),
         (["slurm", IMAGE, "--dry-run", "--out", "/a,b"], "cannot be mounted"),
-        (["slurm", IMAGE, "--dry-run", "-e", "A;id=1"], "not a variable's name"),
+        (["slurm", IMAGE, "--dry-run", "-e", "A;id=1"], "not a valid variable name"),
         (["slurm", IMAGE, "--dry-run", "-e", "PATH=/mine"], "hide srun"),
         (["slurm", "/a.sif", "--dry-run", "--runtime=pyxis"], "a file for apptainer"),
         (["slurm", IMAGE, "--dry-run", "--out", "/caf\udce9"], "cannot be mounted"),
@@ -47,7 +49,7 @@ def test_a_missing_client_is_named(platform, program, tmp_path):
         (["tractorun", IMAGE, "--time-limit", "90"], "such as 90m"),
         (["sagemaker", IMAGE, "--", "x"], "needs --instance, --role, --output"),
         (["sagemaker", "rocm", "--dry-run"], "SageMaker has none"),
-        (["sagemaker", IMAGE, "--dry-run", "--subnet=subnet-1"], "takes both"),
+        (["sagemaker", IMAGE, "--dry-run", "--subnet=subnet-1"], "needs both"),
         (
             ["sagemaker", IMAGE, "--region=eu-west-1", "--instance=a", "--role=b", "--output=c"],
             "ECR in the job's region",
@@ -56,7 +58,9 @@ def test_a_missing_client_is_named(platform, program, tmp_path):
 )
 def test_a_job_that_cannot_work_is_refused(arguments, words):
     done = rlbake("submit", *arguments)
-    assert (done.returncode, done.stdout, words in done.stderr) == (64, "", True), done.stderr
+    assert done.returncode == 64, done.stderr
+    assert done.stdout == ""
+    assert words in done.stderr
 
 
 def test_what_no_platform_can_carry_is_refused_by_name():
@@ -65,11 +69,11 @@ def test_what_no_platform_can_carry_is_refused_by_name():
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90m", 5400), ("2D 12H", 216000), ("1.5h", 5400)])
-def test_lengths_of_time(text, seconds):
+def test_durations(text, seconds):
     assert seconds_in(text) == seconds
 
 
-def test_a_platforms_flags_can_stand_in_rlbake_toml(tmp_path):
+def test_a_platforms_flags_can_be_set_in_rlbake_toml(tmp_path):
     (tmp_path / "rlbake.toml").write_text('[submit.slurm]\nnodes = 3\npartition = "gpu"\ntime-limit = "2h"\n')
     script = rlbake("submit", "slurm", IMAGE, "--dry-run", "--nodes=5", cwd=tmp_path).stdout
     assert [word for word in ("--nodes=5", "--partition=gpu", "--time=120") if word not in script] == []

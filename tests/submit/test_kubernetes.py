@@ -61,12 +61,10 @@ def test_a_pod_finds_its_cluster_and_is_never_restarted_alone():
         "rank": 2,
         "head": f"{found['Job']['metadata']['name']}-0.{found['Service']['metadata']['name']}",
     }
-    assert (pod["subdomain"], spec["parallelism"], spec["backoffLimit"], pod["restartPolicy"]) == (
-        "my-job",
-        3,
-        0,
-        "Never",
-    )
+    assert pod["subdomain"] == "my-job"
+    assert spec["parallelism"] == 3
+    assert spec["backoffLimit"] == 0
+    assert pod["restartPolicy"] == "Never"
     assert pod["volumes"] == [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
 
 
@@ -84,8 +82,11 @@ def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
     for _ in range(2):
         assert rlbake(*submit, env={"PATH": str(tmp_path), "MINE": "hunter2"}).stdout == "mine\n"
         sent.append(objects((tmp_path / "sent").read_text())["Secret"]["stringData"])
-    assert (sent[0]["MINE"], len(sent[0]["RLBOOT_TOKEN"]), sent[0] != sent[1]) == ("hunter2", 64, True)
+    assert sent[0]["MINE"] == "hunter2"
+    assert len(sent[0]["RLBOOT_TOKEN"]) == 64
+    assert sent[0] != sent[1]
     assert (tmp_path / "calls").read_text() == "create --dry-run=server --filename=-\ncreate --filename=-\n" * 2
     write_program(tmp_path / "kubectl", "#!/bin/sh\necho 'quota exceeded'; exit 1\n")
     refused = rlbake(*submit, env={"PATH": str(tmp_path), "MINE": "hunter2"})
-    assert (refused.returncode, "quota exceeded" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "quota exceeded" in refused.stderr

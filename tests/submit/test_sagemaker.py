@@ -31,7 +31,8 @@ def test_the_request_passes_botocore_and_moto(moto):
     assert wanted["CheckpointConfig"] == {"S3Uri": "s3://b/r/mine/checkpoints", "LocalPath": "/opt/ml/checkpoints"}
     assert wanted["Environment"] == {"A": "b"}
     done = rlbake(*SUBMIT, *EVERYTHING, "--", "grpo.sh", "a=b")
-    assert (done.returncode, "mine succeeded" in done.stderr) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "mine succeeded" in done.stderr
     created = aws.client("sagemaker").describe_training_job(TrainingJobName="mine")
     assert created["AlgorithmSpecification"]["ContainerArguments"] == ["grpo.sh", "a=b"]
     assert created["ResourceConfig"] == {"InstanceType": "ml.p5.48xlarge", "InstanceCount": 4, "VolumeSizeInGB": 200}
@@ -55,7 +56,9 @@ def test_every_broken_limit_is_named_before_anything_is_sent(moto):
     mistakes = ["--instance=ml.p5.48xlarg", "--role=job", "--output=bucket", "-e", f"HF_TOKEN={'hunter2' * 80}"]
     done = rlbake(*SUBMIT, *mistakes, "--channel=a b=s3://b", "--", "grpo.sh")
     expected = ["Did you mean ml.p5.48xlarge", "RoleArn", "S3OutputPath", "Environment.HF_TOKEN is 560", "ChannelName"]
-    assert (done.returncode, moto.seen, "hunter2" in done.stderr) == (64, [], False)
+    assert done.returncode == 64
+    assert moto.seen == []
+    assert "hunter2" not in done.stderr
     assert [words for words in expected if words not in done.stderr] == []
 
 
@@ -114,7 +117,7 @@ def test_each_log_line_is_shown_once_and_the_jobs_result_is_the_exit_code(moto, 
 
         return answer
 
-    monkeypatch.setattr(follow, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(follow, "_POLL_SECONDS", 0)
     hiccup = lambda: aws.error("ValidationException")  # noqa: E731
     describing(moto, {"TrainingJobStatus": "InProgress"}, logging("first"), hiccup, logging("second"), ending)
     assert follow.launch(request.create_training_job(job(name="mine"), OPTIONS), None, wait=True) == code
@@ -135,4 +138,5 @@ def test_ctrl_c_says_how_to_stop_the_job(moto):
 def test_a_denial_names_the_action_that_aws_names(moto):
     moto.intercept = lambda _call: aws.error("AccessDeniedException", "not authorized to perform: iam:PassRole on x")
     done = rlbake(*SUBMIT, "--", "grpo.sh")
-    assert (done.returncode, "AWS denied iam:PassRole." in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "AWS denied iam:PassRole." in done.stderr

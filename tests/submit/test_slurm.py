@@ -35,7 +35,8 @@ def test_each_runtime_gets_the_image_in_its_own_form_and_the_vendors_gpus():
     assert IMAGE.replace(".com/", ".com#").replace("@", ":") in dry_run(IMAGE)
     assert f"docker://{IMAGE}" in dry_run(IMAGE, "--runtime=apptainer")
     from_a_file = dry_run("/images/grpo.sif", "--gpu-vendor=amd")
-    assert ("--rocm" in from_a_file, "apptainer pull" in from_a_file) == (True, False)
+    assert "--rocm" in from_a_file
+    assert "apptainer pull" not in from_a_file
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +51,9 @@ def test_any_argument_reaches_srun_unchanged_or_is_refused_by_name(srun, command
             slurm.script(job(command), slurm.Options(srun.parent))
         return
     script = slurm.script(job(command, env={"A": value}), slurm.Options(srun.parent))
-    assert ("\r" in script, script.count("\n#SBATCH")) == (
-        False,
-        slurm.script(job(), slurm.Options(srun)).count("\n#SB"),
-    )
+    assert "\r" not in script
+    assert script.count("\n#SBATCH") == slurm.script(job(), slurm.Options(srun)).count("\n#SB")
     env = {"PATH": f"{srun.parent}:{os.defpath}"}
     arrived = subprocess.check_output(["bash"], input=script.encode(), env=env).decode().split("\0")[:-1]
-    assert (arrived[0], arrived[arrived.index(RLBOOT) + 1 :]) == (value, command)
+    assert arrived[0] == value
+    assert arrived[arrived.index(RLBOOT) + 1 :] == command

@@ -24,8 +24,11 @@ def parsed(arguments):
 def test_the_line_parses_with_tractoruns_own_parser_and_gives_a_cluster(tmp_path):
     program, *arguments = shlex.split(rlbake("submit", "tractorun", IMAGE, *FLAGS, "--dry-run", "--", "grpo.sh").stdout)
     config = parsed(arguments)
-    assert (program, config.docker_image, config.command) == ("tractorun", IMAGE, [RLBOOT, "grpo.sh"])
-    assert (config.mesh, config.yt_operation_spec) == (Mesh(3, 1, 8, "mine", ["h100"]), {"time_limit": 3_600_000})
+    assert program == "tractorun"
+    assert config.docker_image == IMAGE
+    assert config.command == [RLBOOT, "grpo.sh"]
+    assert config.mesh == Mesh(3, 1, 8, "mine", ["h100"])
+    assert config.yt_operation_spec == {"time_limit": 3_600_000}
     on_a_node = {"mesh": create_attrs_converter().unstructure(config.mesh), "node_index": 1}
     (tmp_path / "config.json").write_text(json.dumps(json.dumps(on_a_node)))
     env = {"TRACTO_CONFIG": str(tmp_path / "config.json"), "MASTER_ADDR": "head"}
@@ -37,7 +40,8 @@ def test_the_line_parses_with_tractoruns_own_parser_and_gives_a_cluster(tmp_path
 def test_any_argument_and_variable_reaches_the_operation_unchanged(command, value):
     config = parsed(tractorun.command_line(job(command, env={"A": value}), tractorun.Options())[1:])
     in_the_job = shlex.split(CliCommand(command=config.command).make_yt_command().decode())
-    assert (in_the_job[3:], config.env[0].value) == ([RLBOOT, *command], value)
+    assert in_the_job[3:] == [RLBOOT, *command]
+    assert config.env[0].value == value
 
 
 def test_secrets_go_through_the_vault_and_no_command_line(tmp_path):
@@ -51,7 +55,10 @@ sys.exit(7)
     env = {"PATH": str(tmp_path), "MINE": "hunter2 🙂"}
     done = rlbake("submit", "tractorun", IMAGE, *FLAGS, "-e", "MINE", "--", "grpo.sh", env=env)
     arguments, operation = json.loads(done.stdout)
-    assert (done.returncode, "hunter2" in " ".join(arguments), operation["time_limit"]) == (7, False, 3_600_000)
+    assert done.returncode == 7
+    assert "hunter2" not in " ".join(arguments)
+    assert operation["time_limit"] == 3_600_000
     on_a_node = {f"YT_SECURE_VAULT_{name}": value for name, value in operation["secure_vault"].items()}
     open_vault(on_a_node)
-    assert (on_a_node["MINE"], len(on_a_node["RLBOOT_TOKEN"])) == ("hunter2 🙂", 64)
+    assert on_a_node["MINE"] == "hunter2 🙂"
+    assert len(on_a_node["RLBOOT_TOKEN"]) == 64
