@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from rlboot.util.lines import decoded
+from rlbake.errors import BadInputError
+from rltrain.data import DataError, files
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -23,9 +24,12 @@ def user_path(text: str) -> Path:
 
 
 def plain_name(name: str) -> str:
-    """A file's name as one that needs no quoting in a Dockerfile, a list of paths or a trainer's settings."""
+    """A version of a file name that needs no quoting in a Dockerfile, a list of paths or a trainer's settings."""
     return re.sub(r"[^\w.-]+", "-", name).strip(".-") or "unnamed"
 
 
 def read_text(path: Path) -> str:
-    return decoded(path.read_bytes())
+    try:
+        return files.read_text(path)
+    except DataError as error:
+        raise BadInputError(error.cause, error.fix) from error

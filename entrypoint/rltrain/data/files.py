@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from rltrain.data import DataError
 
 LARGEST_FILE = 1000**3  # it is read into memory
@@ -28,9 +30,9 @@ class Record:
 
 def read(path: Path, label: str | None = None) -> list[Record]:
     if path.suffix.lower() not in READERS:
-        raise DataError(f"{path} is not a kind of file that rlbake reads.", f"Use one of: {', '.join(READERS)}.")
+        raise DataError(f"{path} has an unsupported file type.", f"Use one of: {', '.join(READERS)}.")
     if path.stat().st_size > LARGEST_FILE:
-        raise DataError(f"{path} is over 1 GB.", "Mount data of that size, in place of baking it in.")
+        raise DataError(f"{path} is over 1 GB.", "Mount data of that size, instead of baking it in.")
     if not (records := list(READERS[path.suffix.lower()](path, label or str(path)))):
         raise DataError(f"{label or path} is empty.", "It needs at least one problem.")
     return records
@@ -42,17 +44,18 @@ def split_in(folder: Path, split: str) -> Path | None:
     return next((files[split + suffix] for suffix in READERS if split + suffix in files), None)
 
 
-def _text(path: Path) -> str:
-    content = path.read_bytes()
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 (byte {error.start}).", "Save it as UTF-8.") from error
+def read_text(path: Path) -> str:
+    """The one decoder for users' text files. Without the list of encodings, "coûte" is read as "coűte"."""
+    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
+    if match is None:
+        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
+    return str(match)
 
 
 def _json(path: Path, label: str) -> Iterator[Record]:
     """One object on each line, or one list of them."""
-    text = _text(path)
+    text = read_text(path)
     if text.lstrip().startswith("["):
         for number, item in enumerate(_parsed(text, label), 1):
             yield Record(f"{label} item {number}", item)
@@ -66,11 +69,11 @@ def _parsed(text: str, where: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{where} is not JSON.", "Put one whole object on each line.") from error
+        raise DataError(f"{where} is not JSON.", "Put one complete object on each line.") from error
 
 
 def _csv(path: Path, label: str) -> Iterator[Record]:
-    text = re.sub(r"^sep=.\s+", "", _text(path).lstrip())  # Excel's hint
+    text = re.sub(r"^sep=.\s+", "", read_text(path).lstrip())  # Excel's hint
     header = re.split(r"[\r\n]", text, maxsplit=1)[0]
     delimiter = max(",;\t", key=header.count)  # spreadsheets choose by the user's locale
     csv.field_size_limit(LARGEST_FILE)
@@ -95,7 +98,7 @@ def _parquet(path: Path, label: str) -> Iterator[Record]:
         with path.open("rb") as file:
             rows = pyarrow.parquet.ParquetFile(file).read().to_pylist()
     except pyarrow.ArrowException as error:
-        raise DataError(f"{label} is not a whole parquet file.", "Write it again.") from error
+        raise DataError(f"{label} is truncated, or is not a parquet file.", "Write it again.") from error
     return (Record(f"{label} row {number}", row) for number, row in enumerate(rows, 1))
 
 

@@ -1,7 +1,10 @@
-"""The --out folder, which does for a local run what a platform's storage does for a job."""
+"""The --out folder, a local run's equivalent of a platform's job storage."""
 
+import fcntl
+import os
 import tarfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,27 +12,62 @@ from docker.errors import DockerException
 
 from rlbake.cluster import files
 from rlbake.cluster.containers import LABEL, Containers
-from rlbake.cluster.plan import VERLS_OWN_CHECKPOINTS, Request
+from rlbake.cluster.plan import VERL_DEFAULT_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
-_FROM_CODE = ".from-working-folder"  # in checkpoints/, it names what has to go back there
+_RUNS = Path("runs")
+_FROM_CODE = ".from-working-folder"  # in checkpoints/, it lists the entries that are restored to verl's default folder
+
+
+@contextmanager
+def locked(out: Path | None) -> Iterator[Path]:
+    """The folder, or else a new one under runs/, which no other run can use meanwhile."""
+    with _writing_to(out or _RUNS):
+        out = out or _new_folder()
+        out.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(out, os.O_RDONLY)
+    try:
+        try:  # on the folder itself, so that it leaves no file and ends with this process
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInputError(f"Another run is using {out}.", "Wait for it, or choose another --out.") from None
+        except OSError as error:  # some network file systems have no locks
+            say(f"warning: could not lock {out} ({error.strerror}). Do not start another run in it.", "yellow")
+        yield out
+    finally:
+        os.close(descriptor)
+
+
+def _new_folder() -> Path:
+    _RUNS.mkdir(exist_ok=True)
+    stamp, number = f"{datetime.now().astimezone():%Y%m%d-%H%M%S}", 1
+    while True:
+        with suppress(FileExistsError):
+            (folder := _RUNS / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
+            return folder
+        number += 1
+
+
+@contextmanager
+def _writing_to(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInputError(f"Cannot write to {out}: {error.strerror}.", "Give --out a writable folder.") from error
 
 
 def prepare(out: Path) -> None:
-    try:
-        _put_away(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
+    with _writing_to(out):
+        _move_to_earlier(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = f"Cannot write to {out}: {error.strerror}."
-        raise BadInputError(cause, "Give --out a folder you can write.") from error
 
 
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
-    """As a platform does when it restarts a job: every node gets them all. Returns what they got."""
+    """Copy all checkpoints to every node, as a platform does on a restart. Returns the paths copied."""
     saved = (request.out / "checkpoints").resolve()
     paths = [path for path in saved.iterdir() if path.name != _FROM_CODE]
     if not (paths and request.is_on_node_disk(request.checkpoints)):
@@ -37,10 +75,10 @@ def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
     say(f"Copying {request.out / 'checkpoints'} to every node, so that the job can resume")
     listed = saved / _FROM_CODE
     names = (
-        listed.read_text().splitlines() if listed.exists() and request.is_on_node_disk(VERLS_OWN_CHECKPOINTS) else []
+        listed.read_text().splitlines() if listed.exists() and request.is_on_node_disk(VERL_DEFAULT_CHECKPOINTS) else []
     )
     if own := [path for path in paths if path.name in names]:
-        files.put_paths(containers.nodes, own, CODE, VERLS_OWN_CHECKPOINTS.name)
+        files.put_paths(containers.nodes, own, CODE, VERL_DEFAULT_CHECKPOINTS.name)
     if rest := [path for path in paths if path not in own]:
         files.put_paths(containers.nodes, rest, request.checkpoints)
     return set(saved.rglob("*")) - {listed}
@@ -52,7 +90,7 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
         for container in nodes:
             files.fetch_folder(container, OUTPUT, out)
         if read_report(out).get("model") and request.is_on_node_disk(request.model) and any((out / "model").iterdir()):
-            _put_away(out, [out / "model"])  # files of two models in one folder can load as either
+            _move_to_earlier(out, [out / "model"])  # files of two models in one folder can load as either
             (out / "model").mkdir()
         for source in filter(request.is_on_node_disk, {MODEL, request.model}):
             for container in nodes:
@@ -69,13 +107,13 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
 def _collect_checkpoints(containers: Containers, request: Request, restored: set[Path]) -> None:
     saved, pruned = (request.out / "checkpoints").resolve(), set(restored)
     for source in filter(
-        request.is_on_node_disk, dict.fromkeys((request.checkpoints, CHECKPOINTS, VERLS_OWN_CHECKPOINTS))
+        request.is_on_node_disk, dict.fromkeys((request.checkpoints, CHECKPOINTS, VERL_DEFAULT_CHECKPOINTS))
     ):
         found = [files.fetch_folder(container, source, saved) for container in reversed(containers.nodes)]
         seen = {path for paths in found for path in paths or ()}
         # A container that someone removed has pruned nothing.
         pruned = set() if source == request.checkpoints and None in found else pruned - seen
-        if source == VERLS_OWN_CHECKPOINTS != request.checkpoints and (
+        if source == VERL_DEFAULT_CHECKPOINTS != request.checkpoints and (
             names := [p.name for p in seen if p.parent == saved]
         ):
             (saved / _FROM_CODE).write_text("\n".join(names))
@@ -84,7 +122,7 @@ def _collect_checkpoints(containers: Containers, request: Request, restored: set
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def _put_away(out: Path, paths: list[Path]) -> None:
+def _move_to_earlier(out: Path, paths: list[Path]) -> None:
     earlier = out / "earlier" / f"{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"
     for path in paths:
         earlier.mkdir(parents=True, exist_ok=True)

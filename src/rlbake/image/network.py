@@ -1,4 +1,4 @@
-"""How this host reaches package indexes. A build gets it as secrets, so that none of it is kept."""
+"""How this host reaches package indexes. A build gets the settings as secrets, so the image keeps none."""
 
 import configparser
 import json
@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from rlbake.errors import BadInputError
 from rlbake.image import apt
-from rlbake.paths import user_path
+from rlbake.paths import read_text, user_path
 
 _PASSED_ON = re.compile(
     r"(?i:(http|https|all|no)_proxy)|CONDA_CHANNEL_ALIAS|RLBAKE_(APT|EFA)_MIRROR"
@@ -22,7 +22,7 @@ _PASSED_ON = re.compile(
     r"|UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT)"
     r"|UV_INDEX_[A-Z0-9_]+_(USERNAME|PASSWORD)"
 )
-# The build uses both pip and uv, so each is told what the other was. The first spelling set wins.
+# The build uses both pip and uv, so each gets the other's settings. The first spelling set wins.
 _SAME_SETTING = [
     ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
     ("UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
@@ -109,8 +109,8 @@ def _pip_configuration() -> dict[str, str]:
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     parser = configparser.RawConfigParser(strict=False)
     for path in ("/etc/pip.conf", Path.home() / ".pip/pip.conf", config_home / "pip/pip.conf", chosen or os.devnull):
-        with suppress(configparser.Error, UnicodeDecodeError):  # pip itself reports a broken file
-            parser.read(path, "utf-8-sig")
+        with suppress(configparser.Error, BadInputError, OSError):  # pip itself reports a broken file
+            parser.read_file(read_text(Path(path)).splitlines())
     return {
         "PIP_" + key.upper().replace("-", "_"): " ".join(value.split())
         for section in ("global", "install")

@@ -1,24 +1,28 @@
-"""A job as every platform is given it."""
+"""The description of a job that all platforms share."""
 
+import math
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from rlbake.errors import BadInputError
-from rlbake.schedulers.image import Launchable
+from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
+from rlboot.specs.settings import Settings
+from rlboot.specs.verdict import UsageError
 
 RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
-SECONDS_TO_STOP = 120  # rlboot gives the job 90 of them
+SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
-_LONGEST_NAME = 52  # Kubernetes adds to it, and a host's name holds 63
-_SOUNDS_SECRET = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
+_MAX_NAME_LENGTH = 52  # Kubernetes adds a suffix, and a host name has at most 63 characters
+_SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     name: str
     image: Launchable
     command: Sequence[str]
@@ -31,18 +35,32 @@ class Job:
     def __post_init__(self) -> None:
         for name in (*self.env, *self.secrets):
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise BadInputError(f"-e {name!r} is not a variable's name.", "Use letters, digits and underscores.")
+                raise BadInputError(
+                    f"-e {name!r} is not a valid variable name.", "Use letters, digits and underscores."
+                )
         texts = {f"Argument {n} of the command": word for n, word in enumerate(self.command, 1)}
         for label, text in (texts | {**self.env, **self.secrets}).items():
             if re.search("[\0\ud800-\udfff]", text):
-                raise BadInputError(f"{label} holds a NUL, or bytes that are not UTF-8.", "Take them out.")
+                raise BadInputError(f"{label} contains a NUL, or bytes that are not UTF-8.", "Remove them.")
+
+    def grace_seconds(self, inherited: str | None = None) -> int:
+        """The time needed between SIGTERM and SIGKILL. `inherited` is a stop timeout that the platform passes on."""
+        text = {**self.env, **self.secrets}.get(STOP_TIMEOUT, self.image.stop_timeout or inherited or "")
+        try:
+            return math.ceil(Settings.read({STOP_TIMEOUT: text}).stop_timeout) + SHUTDOWN_SECONDS
+        except UsageError as error:
+            raise BadInputError(error.verdict.message, error.verdict.fix) from error
 
     def secrets_with_a_token(self) -> dict[str, str]:
         return {"RLBOOT_TOKEN": secrets.token_hex(32), **self.secrets}
 
 
+def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
 def is_secret(name: str, value: str) -> bool:
-    return bool(_SOUNDS_SECRET.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
+    return bool(_SECRET_NAME.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
 
 
 def fresh_name() -> str:
@@ -50,11 +68,11 @@ def fresh_name() -> str:
 
 
 def checked_name(given: str) -> str:
-    """One that every platform takes."""
+    """A job name that every platform accepts."""
     name = given.strip().lower()
-    if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
-        fix = f"Use up to {_LONGEST_NAME} letters, digits and hyphens, with a letter first."
-        raise BadInputError(f"--name {given[:80]!r} cannot be a job's name.", fix)
+    if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
+        fix = f"Use up to {_MAX_NAME_LENGTH} letters, digits and hyphens, with a letter first."
+        raise BadInputError(f"--name {given[:80]!r} is not a valid job name.", fix)
     return name
 
 
@@ -63,5 +81,5 @@ def seconds_in(given: str) -> int:
     parts = re.findall(r"([0-9]{1,7}(?:\.[0-9]+)?)([dhms])", text)
     seconds = round(sum(float(number) * _UNITS[unit] for number, unit in parts))
     if "".join(map("".join, parts)) != text or seconds < 1:
-        raise BadInputError(f"{given[:80]!r} is not a length of time.", "Write one such as 90m, 12h or 2d12h.")
+        raise BadInputError(f"{given[:80]!r} is not a duration.", "Write one such as 90m, 12h or 2d12h.")
     return seconds

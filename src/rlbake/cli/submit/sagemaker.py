@@ -3,7 +3,7 @@ import json
 import click
 
 from rlbake import instances
-from rlbake.cli import values
+from rlbake.cli import config, values
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.errors import BadInputError
@@ -11,14 +11,14 @@ from rlbake.registry import ecr
 from rlbake.registry.names import Name
 from rlbake.schedulers.sagemaker import follow, limits, request
 
-_IN_A_DRY_RUN = {
+_PLACEHOLDERS = {
     "--instance": "ml.p5.48xlarge",
     "--role": "arn:aws:iam::000000000000:role/YOUR-ROLE",
     "--output": "s3://YOUR-BUCKET/rlbake",
 }
 
 
-@click.command("sagemaker")
+@click.command("sagemaker", cls=config.JobCommand)
 @shared.flags
 @click.option("--instance", metavar="TYPE", help="As in ml.p5.48xlarge.")
 @click.option("--role", metavar="ARN", help="The job's execution role.")
@@ -42,7 +42,7 @@ _IN_A_DRY_RUN = {
 )
 @click.option("--wait/--no-wait", default=True, help="Follow the logs, and exit with the job's result. [wait]")
 def command(
-    wish: shared.Wish,
+    args: shared.SubmitArgs,
     instance: str | None,
     role: str | None,
     output: str | None,
@@ -56,7 +56,7 @@ def command(
     security_group: tuple[str, ...],
     wait: bool,
 ) -> int:
-    """Create a SageMaker training job, and follow it to its end.
+    """Create a SageMaker training job, and follow its logs until it ends.
 
     \b
     Example:
@@ -64,40 +64,40 @@ def command(
       rlbake submit sagemaker cuda --nodes 2 --instance ml.p5.48xlarge --role ARN --output s3://bucket/runs -- grpo.sh
     """
     given_instance = instance
-    instance, role, output = _required(wish.dry_run, instance, role, output)
-    image = wish.launchable(suits=lambda name: ecr.is_in(name.host, region))
+    instance, role, output = _required(args.dry_run, instance, role, output)
+    image = args.launchable(suits=lambda name: ecr.is_in(name.host, region))
     host = Name.parse(image.reference).host
-    if not (wish.dry_run or ecr.is_in(host, region)):
+    if not (args.dry_run or ecr.is_in(host, region)):
         fix = f"Run `rlbake push{f' --region {region}' if region else ''}`, and submit what it prints."
         raise BadInputError(
             f"SageMaker pulls only from ECR in the job's region, and {image.reference} is not there.", fix
         )
-    job, instance = wish.on(image, gpus=0), "ml." + instance.lower().removeprefix("ml.")
+    job, instance = args.to_job(image, gpus=0), "ml." + instance.lower().removeprefix("ml.")
     options = request.Options(
         instance, role, output, dict(channel), input_mode, checkpoints, disk, spot, subnet, security_group
     )
-    wanted = request.create_training_job(job, options)
-    limits.enforce(wanted)
+    body = request.create_training_job(job, options)
+    limits.enforce(body)
     channels = {
         f"SM_CHANNEL_{name.upper().replace('-', '_')}": f"/opt/ml/input/data/{name}" for name, _source in channel
     }
-    if given_instance and wish.check and not (wish.rehearse or instances.lookup(instance)) and image.vendor:
+    if given_instance and args.checks_first and not (args.rehearse or instances.lookup(instance)) and image.vendor:
         say(f"not checked: rlbake does not know the GPUs of {instance}. Use `rlbake check --gpus`.")
-    wish.vet(job, instances.lookup(instance) if given_instance else None, channels)
+    args.check(job, instances.lookup(instance) if given_instance else None, channels)
     for warning in request.warnings(job, options):
         say(f"warning: {warning}", "yellow")
-    if not wish.dry_run:
-        return follow.launch(wanted, region or ecr.region_of(host), wait=wait)
+    if not args.dry_run:
+        return follow.launch(body, region or ecr.region_of(host), wait=wait)
     if job.secrets:
-        wanted["Environment"] |= dict.fromkeys(job.secrets, "")
-    click.echo(json.dumps(wanted, indent=2))
+        body["Environment"] |= dict.fromkeys(job.secrets, "")
+    click.echo(json.dumps(body, indent=2))
     return 0
 
 
 def _required(dry_run: bool, *given: str | None) -> list[str]:
-    stated = {flag: (value or "").strip() for flag, value in zip(_IN_A_DRY_RUN, given, strict=True)}
+    stated = {flag: (value or "").strip() for flag, value in zip(_PLACEHOLDERS, given, strict=True)}
     if missing := [flag for flag, value in stated.items() if not value]:
         if not dry_run:
             raise BadInputError(f"SageMaker needs {', '.join(missing)}.", "They can also go in rlbake.toml.")
-        say(f"This shows made-up values for {', '.join(missing)}.")
-    return [value or _IN_A_DRY_RUN[flag] for flag, value in stated.items()]
+        say(f"The dry run uses placeholders for {', '.join(missing)}.")
+    return [value or _PLACEHOLDERS[flag] for flag, value in stated.items()]
