@@ -11,9 +11,6 @@ import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import requests
-
-from rlbake.image.wheels import Resolver
 from support.programs import run
 
 
@@ -31,6 +28,11 @@ def wheel(folder, name, files, version="1", requires=()):
 
 
 def unpack_source(requirement, folder):
+    # Imported here, since tests/boot also uses this module on Python 3.10, which has neither.
+    import requests
+
+    from rlbake.image.wheels import Resolver
+
     (package,) = Resolver("3.12")._packages([requirement], [], "--no-deps")
     with tarfile.open(fileobj=io.BytesIO(requests.get(package["sdist"]["url"], timeout=300).content)) as archive:
         archive.extractall(folder, filter="data")
