@@ -34,7 +34,8 @@ def test_only_what_the_container_was_given_counts(tmp_path, monkeypatch):
     (root / "sys/class/kfd/kfd/topology/nodes/9/properties").unlink()
     refuse_to_open(monkeypatch, root / "dev/dri/renderD176", errno.EPERM)
     found = amd.find(root, {"HIP_VISIBLE_DEVICES": "0,1,2"})
-    assert (found.count, found.subset) == (2, None)
+    assert found.count == 2
+    assert found.subset is None
     (root / "dev/kfd").unlink()
     assert amd.find(root, {}) == Gpus()
 
@@ -61,4 +62,5 @@ def test_a_missing_group_is_named_by_its_number(tmp_path, monkeypatch, device):
 )
 def test_the_lists_of_visible_devices_apply_in_the_runtimes_order(tmp_path, lists, count, subset):
     found = amd.find(amd_host(tmp_path), {f"{name}_VISIBLE_DEVICES": value for name, value in lists.items()})
-    assert (found.count, found.subset) == (count, subset)
+    assert found.count == count
+    assert found.subset == subset

@@ -177,7 +177,8 @@ def test_the_command_reads_files_under_its_root(tmp_path, encoding):
     done = rlboot("discover", "--json", "--root", tmp_path)
     assert json.loads(done.stdout) == {"platform": "sagemaker", "nodes": 2, "rank": 1, "head": "a"}
     contradicted = rlboot("discover", "--json", "--root", tmp_path, env={"SM_CURRENT_HOST": "a"})
-    assert (contradicted.returncode, contradicted.stdout) == (64, "")
+    assert contradicted.returncode == 64
+    assert contradicted.stdout == ""
 
 
 @pytest.mark.parametrize(

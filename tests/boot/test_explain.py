@@ -191,7 +191,8 @@ def test_a_reward_functions_own_exception_is_quoted():
 
 def test_rlboots_own_verdict_beats_what_the_job_said_as_it_died():
     found = explanation(LINES["network-interface"], "rlboot: lost (exit 70, node-lost): Lost node 2 (algo-3).")
-    assert (found.cause, found.evidence) == ("node-lost", "Lost node 2 (algo-3).")
+    assert found.cause == "node-lost"
+    assert found.evidence == "Lost node 2 (algo-3)."
 
 
 PHRASES = sorted(
@@ -250,12 +251,18 @@ def test_a_running_job_is_not_blamed_for_what_it_survived():
         lambda data: gzip.compress(data[:100]) + gzip.compress(data[100:]),
         lambda data: gzip.compress(data)[:-8],
     ],
-    ids=["plain", "gzip", "joined", "cut short"],
+    ids=["plain", "gzip", "joined", "truncated"],
 )
 def test_a_log_is_read_however_it_was_saved(tmp_path, encoding, pack):
     text = log("é step\n" * 100_000, OOM, prefix=ACTOR).replace("\n", "\r\n").rstrip()
     (tmp_path / "log").write_bytes(pack(text.encode(encoding)))
     assert explain_file(str(tmp_path / "log")).evidence.endswith(OOM)
+
+
+@pytest.mark.parametrize("start", [b"\0" * 5, b"\0" * 300_000, b"\xe9t\xe9\n"], ids=["zeros", "many zeros", "latin-1"])
+def test_a_log_that_starts_with_junk_is_read_as_utf_8(tmp_path, start):
+    (tmp_path / "log").write_bytes(start + log("starting", OOM).encode())
+    assert explain_file(str(tmp_path / "log")).evidence == OOM
 
 
 def test_a_100_mb_line_is_read_in_bounded_memory():
@@ -265,10 +272,14 @@ def test_a_100_mb_line_is_read_in_bounded_memory():
     assert len(done.stdout) < 2000
 
 
-@pytest.mark.parametrize("program", [rlboot, rlbake])
+NEEDS_THE_HOST = pytest.mark.skipif(sys.version_info < (3, 11), reason="rlbake needs Python 3.11")
+
+
+@pytest.mark.parametrize("program", [rlboot, pytest.param(rlbake, marks=NEEDS_THE_HOST)])
 def test_both_commands_explain_and_exit_0_either_way(program):
     failed, healthy = (program("explain", "-", "--json", input=text) for text in (OOM, "all is well"))
-    assert (failed.returncode, healthy.returncode) == (0, 0)
+    assert failed.returncode == 0
+    assert healthy.returncode == 0
     assert json.loads(failed.stdout).items() >= {"cause": "gpu-oom", "evidence": OOM}.items()
     assert json.loads(healthy.stdout)["cause"] is None
     assert "unknown" in program("explain", "-", input="").stdout
@@ -281,7 +292,8 @@ def test_a_trl_job_outlives_an_early_error_and_its_own_are_known(tmp_path):
         return json.loads(rlboot("explain", "--json", tmp_path / "log").stdout)["cause"]
 
     early, step = LINES["hub-access"], "{'loss': '0.1', 'reward': '0.2', 'reward_std': '0.1', 'epoch': '0.1'}"
-    assert (cause(early), cause(early, step)) == ("hub-access", None)
+    assert cause(early) == "hub-access"
+    assert cause(early, step) is None
     assert (
         cause("[rank0]: ValueError: generation_batch_size (6) must be divisible by num_generations (8).")
         == "batch-arithmetic"

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlbake.paths import ROOT
 from rlboot.runtimes.torchrun import layout
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import VerdictError
 from rlboot.trainers.trl import DEFAULT_MODEL, Trl
+from support.programs import ROOT
 
 
 @settings(max_examples=400)
@@ -50,16 +50,18 @@ def plan(gpus, heads=(32, 8), **chosen):
     ("gpus", "chosen", "name", "ranks", "serving"),
     [
         ([1], {}, "colocated", 1, []),
-        ([8], {}, "split in two", 6, [2]),
+        ([8], {}, "one node, shared", 6, [2]),
         ([8] * 3, {}, "a node for the server", 16, [8]),
         ([8] * 3, {"heads": (28, 4)}, "a node for the server", 16, [4]),
         ([8, 0, 8, 8], {"server_gpus": 16}, "across 2 nodes", 8, [8, 8]),
-        ([8, 8], {"server_gpus": 4, "uneven": True}, "trains beside whole ones", 12, [4]),
+        ([8, 8], {"server_gpus": 4, "uneven": True}, "uneven", 12, [4]),
     ],
 )
 def test_each_layout(gpus, chosen, name, ranks, serving):
     made = plan(gpus, **chosen).layout
-    assert (name in made.name, made.ranks, [len(share.serves) for share in made.servers]) == (True, ranks, serving)
+    assert name in made.name
+    assert made.ranks == ranks
+    assert [len(share.serves) for share in made.servers] == serving
 
 
 def test_a_refusal_says_why_and_what_to_set():

@@ -34,6 +34,9 @@ def test_the_token_is_not_in_the_repr():
 def test_bad_usage_is_64_and_still_leaves_a_report(tmp_path, arguments, env, words):
     done = rlboot(*arguments, env={**env, "RLBOOT_OUTPUT": str(tmp_path)})
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (done.returncode, report["exit_code"], report["outcome"], report["metrics"]) == (64, 64, "bad-usage", [])
+    assert done.returncode == 64
+    assert report["exit_code"] == 64
+    assert report["outcome"] == "bad-usage"
+    assert report["metrics"] == []
     assert words in done.stderr
     assert words in report["message"]

@@ -67,7 +67,7 @@ def test_a_version_that_is_not_the_locks_fails_unless_the_user_chose_it(tmp_path
         static.versions([lock])
     lock.write_text("pytest==0.1")
     (changed := tmp_path / "changed.lock").write_text(f"pytest=={metadata.version('pytest')}")
-    assert static.versions([lock, changed]) == "1 package as locked"
+    assert static.versions([lock, changed]) == "1 package at the locked version"
 
 
 def test_a_library_without_code_for_the_targets_gpus_fails(tmp_path, monkeypatch):
@@ -103,7 +103,11 @@ def test_a_library_that_nothing_provides_fails(tmp_path):
 
 @pytest.mark.parametrize(
     ("rewards", "words"),
-    [([0.04] * 12, "did not learn"), ([0.0, 1.0], "2 steps of 6"), ([0, 0, 0, None, 1, 1, 1], "finite reward for 6")],
+    [
+        ([0.04] * 12, "did not learn"),
+        ([0.0, 1.0], "2 steps.*at least 6"),
+        ([0, 0, 0, None, 1, 1, 1], "6 with a finite reward"),
+    ],
 )
 def test_a_rehearsal_has_to_learn(rewards, words):
     with pytest.raises(FailedError, match=words):

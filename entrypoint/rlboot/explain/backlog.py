@@ -1,4 +1,4 @@
-"""Explain a running job's output without making the job wait: a flood goes to disk, and is read once it has passed."""
+"""Search a running job's output for causes without slowing the job: a burst is spooled to disk and searched later."""
 
 import asyncio
 import os
@@ -11,13 +11,13 @@ from typing import BinaryIO, NamedTuple
 
 from rlboot.explain.explainer import Explainer, Explanation
 
-LARGEST = 256 * 1024 * 1024  # beyond this, the job does wait
-_FLOOD = 32 * 1024  # half a pipe. A smaller block shows that rlboot is keeping up.
-_SECONDS_OF_CALM = 0.05
+LARGEST = 256 * 1024 * 1024  # bytes on disk; beyond this, the job has to wait for the search
+_BURST_BYTES = 32 * 1024  # half a pipe. A smaller block shows that rlboot is keeping up.
+_QUIET_SECONDS = 0.05
 
 
 class _Stored(NamedTuple):
-    start: int  # counted on through every lap of the file, which is a ring
+    start: int  # the file is a ring buffer, so the position in it is start % LARGEST
     size: int
     has_a_step: bool
 
@@ -27,32 +27,32 @@ class Backlog:
         self._explainer = Explainer()
         self._stored: deque[_Stored] = deque()
         self._has_work = asyncio.Event()
-        self._last_flood = 0.0
+        self._last_burst = 0.0
 
     def add(self, block: bytes, *, has_a_step: bool) -> None:
-        if is_a_flood := len(block) >= _FLOOD:
-            self._last_flood = time.monotonic()
-        if is_a_flood or self._stored:
-            with suppress(OSError):  # as on a full disk
+        if is_burst := len(block) >= _BURST_BYTES:
+            self._last_burst = time.monotonic()
+        if is_burst or self._stored:
+            with suppress(OSError):  # the disk may be full
                 self._store(block, has_a_step)
                 return
         while self._stored:
-            self._read_the_oldest()
+            self._read_oldest()
         self._read(block, has_a_step)
 
     async def work_off(self) -> None:
-        """For as long as the job runs."""
+        """Search the spooled blocks between bursts. Runs until it is cancelled."""
         while await self._has_work.wait():
-            is_flooded = time.monotonic() - self._last_flood < _SECONDS_OF_CALM
-            await asyncio.sleep(_SECONDS_OF_CALM if is_flooded else 0)
-            if self._stored and not is_flooded:
-                self._read_the_oldest()
+            in_burst = time.monotonic() - self._last_burst < _QUIET_SECONDS
+            await asyncio.sleep(_QUIET_SECONDS if in_burst else 0)
+            if self._stored and not in_burst:
+                self._read_oldest()
 
     async def explanation(self) -> Explanation | None:
         for _ in range(len(self._stored)):  # a stray child may print for ever
             if self._stored:
-                self._read_the_oldest()
-            await asyncio.sleep(0)  # heartbeats go on meanwhile
+                self._read_oldest()
+            await asyncio.sleep(0)  # lets heartbeats be sent meanwhile
         return self._explainer.explanation()
 
     @cached_property
@@ -64,13 +64,13 @@ class Backlog:
         if start % LARGEST + len(block) > LARGEST:
             start += -start % LARGEST
         while self._stored and start + len(block) - self._stored[0].start > LARGEST:
-            self._read_the_oldest()
+            self._read_oldest()
         if os.pwrite(self._file.fileno(), block, start % LARGEST) < len(block):
             raise OSError("the disk is full")
         self._stored.append(_Stored(start, len(block), has_a_step))
         self._has_work.set()
 
-    def _read_the_oldest(self) -> None:
+    def _read_oldest(self) -> None:
         oldest = self._stored.popleft()
         self._read(os.pread(self._file.fileno(), oldest.size, oldest.start % LARGEST), oldest.has_a_step)
         if not self._stored:

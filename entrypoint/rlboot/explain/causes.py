@@ -1,19 +1,19 @@
-"""The known causes, as data. Their order is their rank: a cause stands above all that it can bring about."""
+"""The known causes, as data. If several match, the first listed wins, so list a cause before its symptoms."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Sign:
-    """A phrase that gives a cause away. Case never matters."""
+    """A phrase in a log that points to a cause. Matching ignores case."""
 
     phrase: str  # plain text
     near: str = ""  # a pattern that its line must match too
     unless: str = ""  # a pattern that its line must not match
-    log_has: tuple[str, ...] = ()  # phrases of which one must stand somewhere in the log
-    log_lacks: tuple[str, ...] = ()  # phrases of which none may
-    must_be_raised: bool = False  # programs also catch this one, and log it as a remark
-    is_weak: bool = False  # often only a symptom, so any strong sign outranks it
+    log_has: tuple[str, ...] = ()  # at least one of these phrases must appear in the log
+    log_lacks: tuple[str, ...] = ()  # none of these phrases may appear in the log
+    must_be_raised: bool = False  # ignore it in a warning, since programs also catch and log this error
+    is_weak: bool = False  # often only a symptom, so any strong sign wins over it
     quotes_exception: bool = False  # it opens a traceback, whose last line is the better evidence
 
 
@@ -23,15 +23,15 @@ class Cause:
     summary: str
     fix: str
     signs: tuple[Sign, ...]
-    is_survivable: bool  # a job can meet it and train on, so it stops counting once a training step follows
+    is_survivable: bool  # a job can recover from it, so it is discounted once a training step follows
     kills_nodes: bool  # it can take a whole node down, so it explains the loss of one
 
 
 def _cause(
     cause_id: str, summary: str, fix: str, *signs: Sign | str, is_survivable: bool = False, kills_nodes: bool = False
 ) -> Cause:
-    whole = tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs)
-    return Cause(cause_id, summary, fix, whole, is_survivable, kills_nodes)
+    as_signs = tuple(Sign(sign) if isinstance(sign, str) else sign for sign in signs)
+    return Cause(cause_id, summary, fix, as_signs, is_survivable, kills_nodes)
 
 
 _CACHE_PATH = r"/\.?triton([_-]?cache|/)|/\.aiter|aiter[\w/-]{0,30}/(jit|build)|inductor[_/]"
@@ -48,7 +48,7 @@ CAUSES = (
         "Replace that machine, and resume.",
         "uncorrectable ECC error",
         "uncorrectable NVLink error",
-        Sign("NVRM: Xid", unless=r"\): (13|31|43|45),"),  # those four are a program's own doing
+        Sign("NVRM: Xid", unless=r"\): (13|31|43|45),"),  # a program causes those four, not the hardware
         "fallen off the bus",
         kills_nodes=True,
     ),
@@ -64,7 +64,7 @@ CAUSES = (
     _cause(
         "gpu-arch-unsupported",
         "The image has no kernels for this model of GPU.",
-        "Use a GPU that `rlbake targets` lists for the image, or rebuild the extension for this one.",
+        "Use a GPU that `rlbake targets` lists for the image, or rebuild the extension for this GPU.",
         "no kernel image is available for execution on the device",
         "is not compatible with the current PyTorch installation",
         "hipErrorNoBinaryForGpu",
@@ -72,7 +72,7 @@ CAUSES = (
     _cause(
         "abi-mismatch",
         "A compiled extension was built for another version of torch.",
-        "Install the build of it that matches the image's torch, or compile it there.",
+        "Install a build of the extension that matches the image's torch, or compile it in the image.",
         Sign("undefined symbol:", near=r"ImportError|OSError|symbol lookup error", must_be_raised=True),
     ),
     _cause(
@@ -84,7 +84,7 @@ CAUSES = (
     _cause(
         "unknown-config-key",
         "The trainer does not know one of its settings.",
-        "Remove or rename that key, or drop the + from one that exists. Adding a + only moves the error.",
+        "Remove or rename that key. If it exists already, drop its + prefix. Adding a + only delays the error.",
         "Could not override '",
         "Could not append to config",
         "is not in struct",
@@ -105,7 +105,7 @@ CAUSES = (
     _cause(
         "shm-too-small",
         "/dev/shm is too small.",
-        "Raise --shm-size, or on Kubernetes mount a memory-backed volume there.",
+        "Raise --shm-size, or on Kubernetes mount a memory-backed volume at /dev/shm.",
         "Error while creating shared memory segment",
         "failed to extend /dev/shm",
         "exceeds /dev/shm size",
@@ -130,7 +130,7 @@ CAUSES = (
     ),
     _cause(
         "thread-limit",
-        "A node may not start any more threads.",
+        "A node reached its limit on threads.",
         "Raise `ulimit -u` or the container's pids limit.",
         Sign("Resource temporarily unavailable", near=r"pthread_create|thread: Resource"),
         "libgomp: Thread creation failed",
@@ -140,7 +140,7 @@ CAUSES = (
     _cause(
         "host-oom",
         "A node ran out of main memory.",
-        "Use nodes with more RAM, or offload less. Saving a checkpoint is the peak.",
+        "Use nodes with more RAM, or offload less. Memory use peaks while a checkpoint is saved.",
         "killed due to the node running low on memory",
         "killed due to memory pressure",
         Sign("oom-kill", unless=r"oom-kill(er)?-disable"),
@@ -151,7 +151,7 @@ CAUSES = (
     _cause(
         "kv-cache-too-small",
         "The rollout engine has too little memory left for its KV cache.",
-        "Set rollout.max_model_len to prompt plus response, or RAISE rollout.gpu_memory_utilization.",
+        "Set rollout.max_model_len to the prompt plus response length, or RAISE rollout.gpu_memory_utilization.",
         "No available memory for the cache blocks",
         "larger than the available KV cache memory",
         "tokens that can be stored in KV cache",
@@ -178,15 +178,15 @@ CAUSES = (
     ),
     _cause(
         "checkpoint-incomplete",
-        "Some of a checkpoint's shards are missing or cut short.",
-        "Save to storage that all nodes share, and resume from the last whole step.",
+        "Some of a checkpoint's shards are missing or truncated.",
+        "Save to storage that all nodes share, and resume from the last complete checkpoint.",
         "failed finding central directory",
     ),
-    # shards.py turns this into the one above when the rest of the log shows that the size did not change.
+    # shards.py turns this into the one above when the log shows that the number of GPUs did not change.
     _cause(
         "checkpoint-world-size",
-        "The checkpoint has no shards for this number of GPUs.",
-        "Resume on as many GPUs as saved it, or merge its shards into a model and start from that.",
+        "The checkpoint has no shards for this number of GPUs (world size).",
+        "Resume on the number of GPUs that saved it, or merge its shards into a model and start from that.",
         Sign("FileNotFoundError", near=_SHARD),
     ),
     _cause(
@@ -198,7 +198,7 @@ CAUSES = (
     ),
     _cause(
         "batch-arithmetic",
-        "The batch sizes, the parallel sizes and the number of GPUs do not fit each other.",
+        "The batch sizes, the parallel sizes and the number of GPUs are incompatible.",
         "Change the size that the message names.",
         "must be divisible by minimal possible batch size",
         Sign("must be >= ", near=r"ppo_mini_batch_size"),
@@ -241,7 +241,7 @@ CAUSES = (
     _cause(
         "reward-missing",
         "verl has no reward function for the data's data_source.",
-        "Correct that column, or set reward.custom_reward_function.path. The key without `reward.` is ignored.",
+        "Correct that column, or set reward.custom_reward_function.path. verl ignores it without the `reward.` prefix.",
         "Reward function is not implemented for data_source=",
     ),
     _cause(
@@ -254,7 +254,7 @@ CAUSES = (
     _cause(
         "hub-access",
         "A download from the Hugging Face Hub failed.",
-        "Download it once and give its path, or set HF_TOKEN on every node.",
+        "Download the model or data set first and pass its path, or set HF_TOKEN on every node.",
         *(
             Sign(phrase, must_be_raised=True)
             for phrase in ("We couldn't connect to", "LocalEntryNotFoundError", "GatedRepoError")
@@ -265,7 +265,7 @@ CAUSES = (
     _cause(
         "missing-file",
         "A file is missing on at least one node.",
-        "Put that path on every node. critic.model.path does not follow the actor's.",
+        "Put that path on every node. For PPO, set critic.model.path too: it does not default to the actor's model.",
         Sign("Repo id must be in the form", near=r": '(/|\.|~|[^'/]*/[^'/]*/)"),
         Sign("Repo id must use alphanumeric chars", near=r": '(/|\.|~)"),
         Sign("FileNotFoundError", near=r"FileNotFoundError(: |\(.)", unless=r"/psm_|/mp-", must_be_raised=True),
@@ -273,7 +273,7 @@ CAUSES = (
     ),
     _cause(
         "no-gpu-visible",
-        "The job can see no GPU.",
+        "No GPU is visible to the job.",
         "Pass GPUs to the container (--gpus all), and check CUDA_VISIBLE_DEVICES.",
         Sign("No CUDA GPUs are available", must_be_raised=True),
         Sign("Found no NVIDIA driver", must_be_raised=True),
@@ -283,8 +283,9 @@ CAUSES = (
     ),
     _cause(
         "port-in-use",
-        "A port was already taken.",
-        "Start again, since verl picks a port and binds it later. Give fixed ports different numbers.",
+        "A port was already in use.",
+        "Run the job again: verl picks a free port and binds it later, so another process can take it first."
+        " If you set ports yourself, make them all different.",
         *(
             Sign(phrase, unless=r"\bretry|trying (port|again)|\bwarning\b")
             for phrase in ("EADDRINUSE", "Address already in use", "server socket has failed to listen")
@@ -304,14 +305,14 @@ CAUSES = (
     _cause(
         "reward-error",
         "The reward function raised an exception.",
-        "Correct it. verl drops each prompt for which it fails.",
+        "Fix the function. verl drops every prompt for which it raises.",
         Sign("RewardLoopWorker.compute_score()", near=r"RayTaskError", is_weak=True, quotes_exception=True),
         is_survivable=True,
     ),
     _cause(
         "unschedulable",
         "The cluster has fewer GPUs or CPUs than the job asks for.",
-        "Take trainer.nnodes and trainer.n_gpus_per_node from RLBOOT_GPU_NODES and RLBOOT_GPUS_PER_NODE.",
+        "Set trainer.nnodes=$RLBOOT_GPU_NODES and trainer.n_gpus_per_node=$RLBOOT_GPUS_PER_NODE.",
         "is less than total desired GPUs",
         Sign("No available node types can fulfill resource request", is_weak=True),
         is_survivable=True,
@@ -319,19 +320,19 @@ CAUSES = (
     _cause(
         "node-lost",
         "A node died.",
-        "Replace it, and resume. Its own log, or the platform's events, say why.",
+        "Replace the node, and resume. Its own log or the platform's events say why it died.",
         Sign("has been marked dead because the detector has missed too many heartbeats", is_weak=True),
         Sign("its node has died", is_weak=True),
     ),
     _cause(
         "server-unreachable",
         "TRL's trainer cannot reach its vLLM server.",
-        "Give the trainer $RLBOOT_VLLM_URL as vllm_server_base_url, and read the server's own output.",
+        "Set vllm_server_base_url to $RLBOOT_VLLM_URL, and read the server's own output.",
         Sign("The vLLM server can't be reached", is_weak=True),
     ),
     _cause(
         "collective-timeout",
-        "One rank never arrived at a collective operation.",
+        "A collective operation timed out, because a rank never reached it.",
         "Find the rank that is missing from the message. A reward function that hangs is a common reason."
         " With TRL, all ranks wait while rank 0 generates: if that is just slow, raise --ddp_timeout.",
         Sign("Watchdog caught collective operation timeout", is_weak=True),

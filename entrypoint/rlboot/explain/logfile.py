@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from rlboot.util.lines import LineBlocks
 _CHUNK = 256 * 1024
 _UNKNOWN = """\
 cause     unknown: the log shows none of the known causes of failure
-next      Give it the head's whole log, or look for the first traceback there."""
+next      Run explain on the head node's complete log, or look for the first traceback in that log."""
 
 
 def explain_file(name: str) -> Explanation | None:
@@ -27,7 +28,7 @@ def explain_file(name: str) -> Explanation | None:
     explainer, lines = Explainer(), LineBlocks()
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            for chunk in _as_utf8(_unpacked(file)):
+            for chunk in _as_utf8(_decompressed(file)):
                 explainer.read(lines.feed(chunk))
     except OSError as error:
         raise UsageError(
@@ -47,27 +48,18 @@ def describe(explanation: Explanation | None, *, as_json: bool) -> str:
     return "\n".join(f"{key:<10}" + text.replace("\n", "\n" + " " * 10) for key, text in rows.items())
 
 
-def _unpacked(file: BinaryIO) -> Iterator[bytes]:
+def _decompressed(file: BinaryIO) -> Iterator[bytes]:
     buffered = io.BufferedReader(cast(io.RawIOBase, file))
     if not buffered.peek(2).startswith(b"\x1f\x8b"):
         yield from iter(lambda: buffered.read(_CHUNK), b"")
         return
-    # A log that was cut short or damaged still has a beginning.
+    # The start of a truncated or corrupt archive is still worth reading.
     with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.GzipFile(fileobj=buffered) as unzipped:
         yield from iter(lambda: unzipped.read1(_CHUNK), b"")
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    whole = itertools.chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
-    if encoding := _utf16_flavour(first[:1024]):
-        return (text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
-    return whole
-
-
-def _utf16_flavour(beginning: bytes) -> str | None:
-    """By the BOM, or else by a zero in most of the even bytes or most of the odd ones."""
-    if beginning.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = (beginning[start::2].count(0) > len(beginning) / 4 for start in (0, 1))
-    return None if even == odd else "utf-16-be" if even else "utf-16-le"
+    # A log that was rotated by truncation starts with zeros, which would look like UTF-32.
+    encoding = json.detect_encoding(re.sub(rb"^\0{4,}", b"", first))
+    return (text.encode() for text in codecs.iterdecode(itertools.chain([first], chunks), encoding, "replace"))

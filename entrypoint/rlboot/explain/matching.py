@@ -39,6 +39,6 @@ def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
 
 
 def first_exception(text: bytes) -> str | None:
-    """The line that ends a traceback, leaving aside the exceptions in which Ray wraps it."""
+    """The line that ends a traceback, skipping Ray's wrapper exceptions."""
     found = _EXCEPTION.search(text)
     return found[1][:_LONGEST_EVIDENCE].decode(errors="replace") if found else None

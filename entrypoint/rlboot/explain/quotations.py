@@ -1,23 +1,23 @@
-"""Text that a log only quotes. verl prints its configuration and the model's answers, which can say anything."""
+"""Recognise text that a log only quotes: verl prints its config and the model's answers, which can look like errors."""
 
 import re
 
 _LOG_FIELD = rb"(?!(?:log|msg|message|text|textPayload|error|stderr|reason|detail)\b)"
-# What stands before a phrase, on its line, when the phrase is only being quoted.
+# What comes before a phrase, on its line, when the phrase is only being quoted.
 _QUOTING = re.compile(
     rb"'" + _LOG_FIELD + rb"[\w./-]{1,80}': [\[(]?(?:'[^']*|\"[^\"]*)$"  # a value in a Python dict
     rb"|\"" + _LOG_FIELD + rb"[\w./-]{1,80}\": \[?\"(?:[^\"\\]|\\.)*$"  # in JSON
     rb"|(?:^|[)|:\]] )  +" + _LOG_FIELD + rb"[a-z_]{1,80}: "  # in YAML
     rb"|(?:^|\s)   (?:f?[\"']|raise |except )"  # the rest of a long value, or source code in a traceback
 )
-# How a line begins that repeats the command, or is a remark of rlboot's own.
+# The start of a line that echoes the command, or that rlboot itself printed.
 _ECHO = re.compile(rb"Error executing job with overrides|(?:^|\s)\++ \w|(?:^|[\s\",])rlboot: ")
 _CAUGHT = re.compile(rb"\b(?:warn|info|debug)\b|warning\b|failed to import", re.IGNORECASE)
 
 _PROCESS = re.compile(rb"\((?:[\w.<>]{1,80} )?pid=[^)]{1,80}\)")
 _SAMPLE_MARK = re.compile(rb"(?:^|[\s\",:])\[(prompt|response|ground_truth|score)\]")
 _PREFIX_BYTES = 300
-_MOST_HELD_LINES, _MOST_HELD_BYTES = 4000, 4 * 1024 * 1024
+_MAX_HELD_LINES, _MAX_HELD_BYTES = 4000, 4 * 1024 * 1024
 
 
 def is_quotation(line_start: bytes, before: bytes) -> bool:
@@ -25,14 +25,14 @@ def is_quotation(line_start: bytes, before: bytes) -> bool:
 
 
 def was_caught(before: bytes) -> bool:
-    """Whether the phrase is logged as a remark, and not raised."""
+    """Whether the error was only logged, as a warning or below, and not raised."""
     return bool(_CAUGHT.search(before))
 
 
 class Samples:
     """Removes printed samples, which run from `[prompt]` or `[response]` to `[ground_truth]` or `[score]`.
 
-    What follows an opening mark is held back. If no closing mark comes, it was no sample, and is let go.
+    Lines after an opening mark are held back. If no closing mark comes, they were not a sample, and are released.
     """
 
     def __init__(self) -> None:
@@ -44,19 +44,19 @@ class Samples:
             return block
         kept: list[bytes] = []
         for line in block.splitlines(keepends=True):
-            kept += self._sort(line)
+            kept += self._filter_line(line)
             self._lines, self._bytes = (self._lines + 1, self._bytes + len(line)) if self._held else (0, 0)
-            if self._lines > _MOST_HELD_LINES or self._bytes > _MOST_HELD_BYTES:
-                kept.append(self.let_go())
+            if self._lines > _MAX_HELD_LINES or self._bytes > _MAX_HELD_BYTES:
+                kept.append(self.flush())
         return b"".join(kept)
 
-    def let_go(self) -> bytes:
+    def flush(self) -> bytes:
         held, self._held = self._held, {}
         self._lines = self._bytes = 0
         return b"".join(line for _mark, lines in held.values() for line in lines)
 
-    def _sort(self, line: bytes) -> list[bytes]:
-        """The lines that this one frees to be read."""
+    def _filter_line(self, line: bytes) -> list[bytes]:
+        """Hold, drop or pass this line, and return the lines that can now be searched."""
         named = _PROCESS.search(line, 0, _PREFIX_BYTES)
         process, mark = named[0] if named else b"", _SAMPLE_MARK.search(line, 0, _PREFIX_BYTES)
         if not mark:

@@ -1,4 +1,4 @@
-"""A missing checkpoint shard has two causes, which only the rest of the log can tell apart."""
+"""Tell from the rest of the log why a shard is missing: an incomplete checkpoint, or a changed number of GPUs."""
 
 import re
 
@@ -20,7 +20,7 @@ class ShardHistory:
                 self._last_saved = int(size)
 
     def size_is_unchanged(self, evidence: str) -> bool:
-        """Whether the checkpoint that lacks the shard in `evidence` was saved on as many GPUs."""
+        """Whether the checkpoint that lacks the shard in `evidence` was saved on the same number of GPUs."""
         if not (missing := _MISSING.search(evidence)):
             return False
         # A rank loads its model before its other shards.

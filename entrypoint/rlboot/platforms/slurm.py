@@ -19,11 +19,11 @@ from rlboot.platforms.base import (
 from rlboot.specs.verdict import UsageError
 
 _STEP, _ALLOCATION = "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"
-_ONE_TASK = "Start it with `srun --ntasks-per-node=1`."
+_ONE_TASK = "Start rlboot with `srun --ntasks-per-node=1`."
 _BRACKETS = re.compile(r"\[([^][]*)\]")
 _ENTRY = re.compile(r"(?:\[[^][]*\]|[^,])+")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
-_MOST_BRACKETS = 16
+_MAX_BRACKETS = 16
 
 
 def read(around: Surroundings) -> Cluster:
@@ -42,7 +42,7 @@ def read(around: Surroundings) -> Cluster:
             message = f"SLURM_STEP_NUM_TASKS is {tasks}, but {source} has only {len(hosts)} nodes."
             problems.add(UsageError(message, _ONE_TASK))
         rank = _rank(around, hosts, source)
-    # The parts of a heterogeneous job have ids of their own.
+    # Each component of a heterogeneous job has its own id, so the nodes share none.
     job = "" if around.get("SLURM_HET_SIZE") else around.get("SLURM_JOB_ID") or ""
     return Cluster(len(hosts), rank, hosts[0], hosts, job, sized_by=source)
 
@@ -51,11 +51,11 @@ def expand(hostlist: str, source: str) -> list[str]:
     """`a[08-10],b` is a08, a09, a10 and b. Containers have no `scontrol` to ask."""
     hosts: list[str] = []
     if re.search(r"[][]", _BRACKETS.sub("", hostlist)):
-        raise UsageError(f"{source} has unbalanced brackets.", "Pass it on as Slurm set it.")
+        raise UsageError(f"{source} has unbalanced brackets.", "Pass it to the container exactly as Slurm set it.")
     for entry in _ENTRY.findall(hostlist):
         parts = _BRACKETS.split(entry.strip())
-        if len(parts) > 2 * _MOST_BRACKETS:
-            raise UsageError(f"{source} has a name with more than {_MOST_BRACKETS} brackets.", CORRECT_OR_OVERRIDE)
+        if len(parts) > 2 * _MAX_BRACKETS:
+            raise UsageError(f"{source} has a name with more than {_MAX_BRACKETS} brackets.", CORRECT_OR_OVERRIDE)
         choices = [_numbers(part, source) if index % 2 else [part] for index, part in enumerate(parts)]
         checked_size(len(hosts) + math.prod(map(len, choices)), source)
         hosts += map("".join, itertools.product(*choices))
@@ -68,7 +68,7 @@ def _numbers(ranges: str, source: str) -> list[str]:
         match = _RANGE.fullmatch(item)
         if not match or (first := int(match[1])) > (last := int(match[2] or match[1])):
             raise UsageError(
-                f"{source} has {item[:40]!r}, which is not a number or a rising range.", CORRECT_OR_OVERRIDE
+                f"{source} has {item[:40]!r}, which is not a number or an ascending range.", CORRECT_OR_OVERRIDE
             )
         if len(numbers) + last - first >= MOST_NODES:
             checked_size(len(numbers) + last - first + 1, source)
@@ -80,7 +80,7 @@ def _rank(around: Surroundings, hosts: tuple[str, ...], source: str) -> int:
     # The name wins, because in a heterogeneous step SLURM_NODEID does not follow the list's order.
     if name := around.get("SLURMD_NODENAME"):
         if name not in hosts:
-            raise UsageError(f"SLURMD_NODENAME is {name}, which {source} does not list.", "Unset the stale one.")
+            raise UsageError(f"SLURMD_NODENAME is {name}, which {source} does not list.", "Unset whichever is stale.")
         return hosts.index(name)
     if around.get("SLURM_NODEID"):
         return checked_rank(around.number("SLURM_NODEID"), "SLURM_NODEID", len(hosts), source)
@@ -98,6 +98,6 @@ PLATFORM = Platform(
     "slurm",
     ("SLURM_JOB_ID", _ALLOCATION, _STEP),
     read,
-    f"`{_STEP}`, whose first is the head. The rank comes from `SLURMD_NODENAME`, else `SLURM_NODEID`, else the"
-    " host's name.",
+    f"The nodes are `{_STEP}`, and the first is the head. The rank comes from `SLURMD_NODENAME`, else"
+    " `SLURM_NODEID`, else the host's name.",
 )

@@ -1,4 +1,4 @@
-"""What the head refuses, judging from every node's facts. Where it cannot be sure, it only warns."""
+"""The head's checks of every node's facts. A certain problem refuses the job, and an uncertain one only warns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ _DOCKER_FLAGS = {"nvidia": "--gpus all", "amd": "--device /dev/kfd --device /dev
 class Survey:
     image: Image
     members: Sequence[Facts]  # the head first
-    trains: bool  # whether the job surely starts the image's trainer
-    env: Mapping[str, str]  # the head's
+    trains: bool  # whether the job is known to start the image's trainer
+    env: Mapping[str, str]  # the head's environment
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def enforce(survey: Survey, skip: Collection[str]) -> None:
 
 
 def refusal(problems: dict[str, Finding], evidence: str = "") -> VerdictError:
-    """One verdict for the problems of several checks, by their names."""
+    """One verdict for all the problems, which are keyed by the name of their check."""
     fixes = [*(each.fix for each in problems.values()), f"(RLBOOT_SKIP={','.join(problems)} overrides this.)"]
     cause = next((each.cause for each in problems.values() if each.cause), None)
     message = " ".join(each.message for each in problems.values())
@@ -50,7 +50,7 @@ def _some_gpu(survey: Survey) -> Finding | None:
     if not survey.image.gpu or any(member.ray_gpus for member in survey.members):
         return None
     if any(member.gpus.missing_group is not None for member in survey.members):
-        return None  # that check says more
+        return None  # the gpu-group check gives a better message
     vendor = survey.image.gpu.vendor
     return problem(
         "No node has a GPU.",
@@ -73,7 +73,7 @@ def _same_image(survey: Survey) -> Finding | None:
         if not differences and member.inputs and head.inputs and member.inputs != head.inputs:
             differences = [f"build {member.inputs}, not {head.inputs}"]
         if differences:
-            message = f"The image on {member.label} is not the head's: it has {'; '.join(differences)}."
+            message = f"The image on {member.label} differs from the head's: it has {'; '.join(differences)}."
             return problem(message, "Run one image on every node, pinned by its digest.", cause)
     return None
 
@@ -90,7 +90,7 @@ def _even_gpus(survey: Survey) -> Finding | None:
     short = [f"{member.label} has {member.ray_gpus}" for member in survey.members if member.ray_gpus < most]
     if not short:
         return None
-    fix = "Recipes use the same number on every node that has any, and leave the rest idle."
+    fix = "Recipes use the same number of GPUs on every GPU node, and leave the extra GPUs idle."
     return problem(f"Some nodes have {count(most, 'GPU')}, but {listing(short)}.", fix, is_certain=False)
 
 
@@ -98,8 +98,8 @@ def _gpu_group(survey: Survey) -> Finding | None:
     for member in survey.members:
         if (group := member.gpus.missing_group) is not None:
             return problem(
-                f"The user on {member.label} may not open its AMD GPUs, which belong to group {group}.",
-                f"Pass --group-add {group}, by number, or on Kubernetes put {group} in supplementalGroups.",
+                f"The user on {member.label} lacks permission to open its AMD GPUs, owned by group {group}.",
+                f"Pass --group-add {group} (the number, not a name). On Kubernetes, put it in supplementalGroups.",
                 "no-gpu-visible",
                 is_certain=survey.trains,
             )
@@ -121,12 +121,13 @@ def _gpu_subset(survey: Survey) -> Finding | None:
 def _driver(survey: Survey) -> Finding | None:
     if not (gpu := survey.image.gpu):
         return None
-    # Between the two, the image's forward-compatibility libraries are used, and gpu-test tells whether they do.
+    # A driver from oldest_driver up to minimum_driver gets the forward-compatibility libraries, which gpu-test tries.
     needed = gpu.oldest_driver or gpu.minimum_driver
     for member in survey.members:
         if 0 < member.gpus.driver_branch < needed:
             return problem(
-                f"The NVIDIA driver on {member.label} is {member.gpus.driver}, and this image's CUDA needs {needed}.",
+                f"The NVIDIA driver on {member.label} is {member.gpus.driver},"
+                f" and this image's CUDA needs {needed} or later.",
                 "Use hosts with a newer driver.",
                 "driver-too-old",
                 # An adopted image, or the user, may have forward-compatibility libraries that rlboot does not know.
@@ -140,7 +141,7 @@ def _architecture(survey: Survey) -> Finding | None:
     for member in survey.members:
         for architecture in member.gpus.architectures:
             if kernels and not any(runs_on(kernel, architecture) for kernel in kernels):
-                # A newer NVIDIA GPU may compile the image's PTX. ROCm's bases hold more than they are known to.
+                # A newer NVIDIA GPU may compile the image's PTX. ROCm's bases may have kernels that are not listed.
                 is_too_old = architecture.startswith("sm_") and capability(architecture) < max(map(capability, kernels))
                 return problem(
                     f"The GPU on {member.label} is {' and '.join(member.gpus.models)} ({architecture}),"
@@ -161,25 +162,35 @@ def _shared_memory(survey: Survey) -> Finding | None:
     worst = max(small, key=lambda member: member.gpus.count)
     return problem(
         f"/dev/shm on {worst.label} has {worst.shared_memory // MIB} MiB, which is too little for NCCL.",
-        "Pass --shm-size=16g, or on Kubernetes mount a memory-backed volume there.",
+        "Pass --shm-size=16g, or on Kubernetes mount a memory-backed volume at /dev/shm.",
         "shm-too-small",
-        # NCCL uses it between the GPUs of one node.
+        # NCCL uses /dev/shm between the GPUs of one node.
         is_certain=survey.trains and worst.gpus.count > 1 and survey.env.get("NCCL_SHM_DISABLE") != "1",
     )
 
 
 CHECKS = (
-    Check("image", "Nodes run different images, or different versions.", _same_image),
-    Check("rehearse", "Only some nodes rehearse.", _same_mode),
-    Check("gpu", "No node has a GPU, and the job is a GPU image's trainer. Any other job gets a warning.", _some_gpu),
+    Check("image", "Nodes have different images or package versions.", _same_image),
+    Check("rehearse", "`RLBOOT_REHEARSE` is set on some nodes but not all.", _same_mode),
+    Check(
+        "gpu", "The image is for GPUs, and no node has one. A job that is not a trainer only gets a warning.", _some_gpu
+    ),
     Check("gpu-count", "Only warns: nodes have different numbers of GPUs.", _even_gpus),
-    Check("gpu-group", "The user lacks the group that may open a node's AMD GPUs.", _gpu_group),
-    Check("gpu-subset", "Variables choose AMD GPUs other than the first few, which verl cannot follow.", _gpu_subset),
+    Check("gpu-group", "The container's user is not in the group that owns a node's AMD GPUs.", _gpu_group),
+    Check(
+        "gpu-subset",
+        "`*_VISIBLE_DEVICES` selects AMD GPUs other than the first few, which verl does not support.",
+        _gpu_subset,
+    ),
     Check("driver", "A node's NVIDIA driver is too old even for the image's compatibility libraries.", _driver),
-    Check("architecture", "A node's NVIDIA GPU is too old for the image. Other misfits get a warning.", _architecture),
+    Check(
+        "architecture",
+        "A node's NVIDIA GPU is too old for the image. Any other architecture mismatch gets a warning.",
+        _architecture,
+    ),
     Check(
         "shm",
-        f"A node with several GPUs has under {SMALLEST_SHM // MIB} MiB of /dev/shm for a trainer.",
+        f"The job is a trainer, and a node with several GPUs has under {SMALLEST_SHM // MIB} MiB of /dev/shm.",
         _shared_memory,
     ),
 )

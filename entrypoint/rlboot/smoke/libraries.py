@@ -10,14 +10,14 @@ from rlboot.specs.image import distribution, import_path
 from rlboot.system import network
 from rlboot.util.wording import count, listing
 
-_FROM_THE_HOSTS_DRIVER = frozenset({"libcuda.so.1", "libnvidia-ml.so.1"})
-_BESIDE_THE_HEADLINE = ("triton", "sglang-kernel", "torch-memory-saver")
-_FOR_CUDA_12 = re.compile(r"torch_memory_saver_hook_mode_[a-z]+(_cu12)?\.abi3\.so")  # its wheel has both
+_DRIVER_LIBRARIES = frozenset({"libcuda.so.1", "libnvidia-ml.so.1"})
+_EXTRA_PACKAGES = ("triton", "sglang-kernel", "torch-memory-saver")
+_FOR_CUDA_12 = re.compile(r"torch_memory_saver_hook_mode_[a-z]+(_cu12)?\.abi3\.so")  # its wheel has CUDA 12 and 13
 _LIBRARY = re.compile(r".*\.so(\.[0-9.]+)?")
 
 
 def resolve(packages: Sequence[str]) -> str:
-    found = filter(None, map(distribution, (*packages, *_BESIDE_THE_HEADLINE)))
+    found = filter(None, map(distribution, (*packages, *_EXTRA_PACKAGES)))
     files = [Path(str(file.locate())) for each in found for file in each.files or [] if _LIBRARY.fullmatch(file.name)]
     if any("_cu13." in file.name for file in files):
         files = [file for file in files if not _FOR_CUDA_12.fullmatch(file.name)]
@@ -26,16 +26,16 @@ def resolve(packages: Sequence[str]) -> str:
 
 
 def check(files: Sequence[Path], packages_folders: Iterable[str]) -> str:
-    """An extension often counts on another package, such as torch, to have loaded a library before it."""
-    at_hand = {path.name for folder in packages_folders for path in Path(folder).rglob("lib*.so*")}
+    """A library in any package counts as present, since extensions rely on others, such as torch, to load it first."""
+    in_packages = {path.name for folder in packages_folders for path in Path(folder).rglob("lib*.so*")}
     problems = []
     for file in files:
         linked = subprocess.run(["ldd", file.resolve()], capture_output=True, text=True, errors="replace")
         missing = set(re.findall(r"^\s*(\S+) => not found", linked.stdout, re.MULTILINE))
         missing |= set(re.findall(r"version `(\S+)' not found", linked.stdout + linked.stderr))
-        loaded_before = set() if "preload" in file.name else at_hand
-        if missing := missing - _FROM_THE_HOSTS_DRIVER - loaded_before:
+        loaded_before = set() if "preload" in file.name else in_packages
+        if missing := missing - _DRIVER_LIBRARIES - loaded_before:
             problems.append(f"{file.name} needs {listing(sorted(missing), 3)}")
     if problems:
         raise FailedError(listing(problems))
-    return f"all that {count(len(files), 'shared object')} link to is there"
+    return f"no library is missing for {count(len(files), 'shared object')}"

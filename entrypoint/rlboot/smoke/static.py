@@ -1,4 +1,4 @@
-"""The static tier: what can be proved of an image with no cluster and no GPU."""
+"""The static tier: the checks of an image that need no cluster and no GPU."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ _TORCH_ARCHITECTURES = "import torch; print(torch._C._cuda_getArchFlags())"
 
 
 def checks(image: Image) -> Iterator[Check]:
-    """An adopted image has no lock, and is made for no particular GPU."""
+    """An adopted image has no lock and no target GPUs, so it gets fewer checks."""
     yield Check("imports", lambda: imports(image.imports))
     if locks := sorted(_LOCKS.glob("*.lock")):
         yield Check("versions", lambda: versions([*locks, *filter(Path.exists, [_CHANGED_BY_THE_USER])]))
@@ -35,13 +35,13 @@ def imports(modules: Sequence[str]) -> str:
 
 
 def versions(locks: Sequence[Path]) -> str:
-    """Of two pins for one package, the later counts."""
+    """If two locks pin one package, the later lock wins."""
     wanted = {pin.name: pin.version for lock in locks for pin in read_pins(lock)}
     found = {name: installed.version if (installed := distribution(name)) else "missing" for name in wanted}
     # A local version, as in 1.0+cu130, only says how the same release was built.
     if drift := [n for n in wanted if wanted[n] not in (found[n], found[n].partition("+")[0])]:
         raise FailedError(listing([f"{name} is {found[name]}, not {wanted[name]}" for name in drift]))
-    return f"{count(len(wanted), 'package')} as locked"
+    return f"{count(len(wanted), 'package')} at the locked version"
 
 
 def architectures(gpu: GpuSupport) -> str:

@@ -31,13 +31,13 @@ def read(around: Surroundings) -> Cluster:
             problems.add(UsageError(f"{current_source} is missing.", CORRECT_OR_OVERRIDE))
         elif (named := around.get("SM_CURRENT_HOST")) not in (None, current):
             problems.add(disagreement("SM_CURRENT_HOST", named, current_source, current))
-        hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural)
+        hosts = sorted(checked_hosts(config.get("hosts"), hosts_source), key=_natural_key)
         if around.get("SM_HOSTS") and set(listed := _sm_hosts(around)) != set(hosts):
             problems.add(disagreement("SM_HOSTS", listing(listed), hosts_source, listing(hosts)))
         if current and current not in hosts:
             message = f"{current_source} is {current!r}, which {hosts_source} does not list."
             problems.add(UsageError(message, "Correct one of them."))
-    head = min(_head_candidates(config.get("instance_groups") or [], hosts), key=_natural)
+    head = min(_head_candidates(config.get("instance_groups") or [], hosts), key=_natural_key)
     ranked = (head, *(host for host in hosts if host != head))
     return Cluster(
         nodes=len(ranked),
@@ -65,7 +65,9 @@ def _configuration(around: Surroundings) -> tuple[dict[str, Any], str, str]:
             "SM_CURRENT_HOST",
         )
     else:
-        raise UsageError(f"TRAINING_JOB_ARN is set, but {RESOURCE_CONFIG} is missing.", "Mount it, or unset that.")
+        raise UsageError(
+            f"TRAINING_JOB_ARN is set, but {RESOURCE_CONFIG} is missing.", "Mount that file, or unset TRAINING_JOB_ARN."
+        )
     return json_object(config, source), f"hosts in {source}", f"current_host in {source}"
 
 
@@ -87,8 +89,8 @@ def _head_candidates(groups: object, hosts: list[str]) -> list[str]:
     by_type: list[str] = []
     for group in (json_object(entry, "An entry of instance_groups") for entry in groups):
         members = list(checked_hosts(group.get("hosts"), "hosts in instance_groups"))
-        if strangers := [member for member in members if member not in hosts]:
-            raise UsageError(f"instance_groups lists {strangers[0]}, which hosts does not.", "Correct one of them.")
+        if unlisted := [member for member in members if member not in hosts]:
+            raise UsageError(f"instance_groups lists {unlisted[0]}, which is not in hosts.", "Correct one of them.")
         if str(group.get("instance_group_name")).strip() == "gpu_group":
             by_name = by_name or members
         if _GPU_TYPE.match(str(group.get("instance_type")).strip()):
@@ -96,7 +98,7 @@ def _head_candidates(groups: object, hosts: list[str]) -> list[str]:
     return by_name or by_type or hosts
 
 
-def _natural(host: str) -> tuple[list[int | str], str]:
+def _natural_key(host: str) -> tuple[list[int | str], str]:
     """Sorts algo-2 before algo-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split("([0-9]{1,18})", host))], host
 
@@ -105,7 +107,7 @@ PLATFORM = Platform(
     "sagemaker",
     (RESOURCE_CONFIG, "SM_RESOURCE_CONFIG", "SM_HOSTS", "SM_CURRENT_HOST", "TRAINING_JOB_ARN"),
     read,
-    "The file, else `SM_RESOURCE_CONFIG`, else `SM_HOSTS` with `SM_CURRENT_HOST`. The head is the first host of the"
-    " group `gpu_group`, else of the first group with GPUs, else of all.",
+    "Read from that file, else `SM_RESOURCE_CONFIG`, else `SM_HOSTS` with `SM_CURRENT_HOST`. The head is the first host"
+    " of the instance group `gpu_group`, else of the first group with GPUs, else of the whole job.",
     contract=SageMaker,
 )

@@ -8,7 +8,7 @@ from rlboot.util.wording import count
 
 @dataclass(frozen=True)
 class Share:
-    """One node's GPUs, by their places in the list that it inherited."""
+    """One node's GPUs, as indices into its list of visible devices."""
 
     node: int
     trains: tuple[int, ...] = ()
@@ -27,7 +27,7 @@ class Layout:
 
     @property
     def servers(self) -> list[Share]:
-        """The first answers requests."""
+        """The nodes that run the vLLM server. The first of them answers requests."""
         return [share for share in self.shares if share.serves]
 
     @property
@@ -62,46 +62,48 @@ def plan(gpus: Sequence[int], serving: int | None, *, uneven: bool, splits: Call
     `splits` says whether the model's attention heads divide among that many GPUs.
     """
     nodes = [node for node, number in enumerate(gpus) if number]
-    each = min(gpus[node] for node in nodes)
-    within_a_node = [size for size in range(1, each + (len(nodes) > 1)) if size == 1 or splits(size)]
-    possible = [0, *within_a_node, *(each * k for k in range(2, len(nodes)) if each in within_a_node)]
+    per_node = min(gpus[node] for node in nodes)
+    within_a_node = [size for size in range(1, per_node + (len(nodes) > 1)) if size == 1 or splits(size)]
+    possible = [0, *within_a_node, *(per_node * k for k in range(2, len(nodes)) if per_node in within_a_node)]
     if serving is None:
-        wish = each if len(nodes) > 1 else max(1, each // 4)
-        serving = max(size for size in possible if size <= wish)
+        preferred = per_node if len(nodes) > 1 else max(1, per_node // 4)
+        serving = max(size for size in possible if size <= preferred)
     if serving not in possible:
         nearest = [
             *[size for size in possible if size < serving][-1:],
             *[size for size in possible if size > serving][:1],
         ]
-        raise NoSuchLayoutError(_why_not(serving, len(nodes), each), nearest)
+        raise NoSuchLayoutError(_why_not(serving, len(nodes), per_node), nearest)
 
-    serving_nodes = nodes[len(nodes) - -(-serving // each) :]
+    serving_nodes = nodes[len(nodes) - -(-serving // per_node) :]
     shares = []
     for node, number in enumerate(gpus):
-        serves = min(serving, each) if node in serving_nodes else 0
+        serves = min(serving, per_node) if node in serving_nodes else 0
         may_train = number and (not serves or len(nodes) == 1 or uneven)
-        places = tuple(range(number))
-        trains, serving_here = places[: each - serves] if may_train else (), places[number - serves :]
-        shares.append(Share(node, trains, serving_here, places[len(trains) : number - serves]))
-    return Layout(_name(serving, len(nodes), each, uneven), tuple(shares))
+        indices = tuple(range(number))
+        trains, serving_here = indices[: per_node - serves] if may_train else (), indices[number - serves :]
+        shares.append(Share(node, trains, serving_here, indices[len(trains) : number - serves]))
+    return Layout(_name(serving, len(nodes), per_node, uneven), tuple(shares))
 
 
-def _why_not(serving: int, nodes: int, each: int) -> str:
-    if serving >= nodes * each:
-        return f"the cluster has {count(nodes * each, 'GPU')} to use, and the trainer needs one"
-    if serving > each and serving % each:
-        return f"a server that is larger than a node takes whole nodes, of {each} GPUs each"
-    return f"the model's attention heads do not divide among {min(serving, each)} GPUs"
+def _why_not(serving: int, nodes: int, per_node: int) -> str:
+    if serving >= nodes * per_node:
+        return f"the cluster has only {count(nodes * per_node, 'usable GPU')}, and the trainer needs at least one"
+    if serving > per_node and serving % per_node:
+        return f"a server that spans nodes must take whole nodes, of {per_node} GPUs each"
+    return f"the model's attention heads cannot be split evenly across {min(serving, per_node)} GPUs"
 
 
-def _name(serving: int, nodes: int, each: int, uneven: bool) -> str:
+def _name(serving: int, nodes: int, per_node: int, uneven: bool) -> str:
     if not serving:
         return "colocated, with no server"
     if nodes == 1:
-        return "one node, split in two"
-    if serving > each:
-        return f"a server across {serving // each} nodes"
-    return "a split node that trains beside whole ones" if uneven and serving < each else "a node for the server"
+        return "one node, shared by the trainer and the server"
+    if serving > per_node:
+        return f"a server across {serving // per_node} nodes"
+    if uneven and serving < per_node:
+        return "uneven, with one node shared by the trainer and the server"
+    return "a node for the server"
 
 
 def _span(numbers: Sequence[int]) -> str:

@@ -11,6 +11,6 @@ __all__ = ["Gpus", "find"]
 
 
 async def find(vendor: str | None, processes: Processes, env: Mapping[str, str]) -> Gpus:
-    """Those of the vendor that the image is for. An image for none takes what there is."""
+    """The GPUs of the image's vendor. If the image has no vendor, NVIDIA's are tried first, then AMD's."""
     found = Gpus() if vendor == "amd" else await nvidia.find(processes, env)
     return found if found.vendor or vendor == "nvidia" else amd.find(Path("/"), env)

@@ -22,7 +22,7 @@ class Card:
 
 
 def cards(root: Path) -> list[Card]:
-    """In the runtime's order. A container sees all of the host's here, even those that it was not given."""
+    """The GPUs in the ROCm runtime's order. A container sees all of the host's, even those that it was not given."""
     found = []
     for node in sorted((root / _TOPOLOGY).glob("[0-9]*"), key=lambda node: (len(node.name), node.name)):
         with suppress(OSError, ValueError, KeyError):  # a cgroup that hides a GPU makes its files unreadable
@@ -37,14 +37,14 @@ def cards(root: Path) -> list[Card]:
 
 def find(root: Path, env: Mapping[str, str]) -> Gpus:
     try:
-        reachable = [card for card in cards(root) if _opens(card.render_node)] if _opens(root / KFD) else []
+        reachable = [card for card in cards(root) if _can_open(card.render_node)] if _can_open(root / KFD) else []
     except PermissionError as denied:
         return Gpus(vendor="amd", missing_group=Path(denied.filename).stat().st_gid)
     if not reachable:
         return Gpus()
     rocr, hip, cuda = map(env.get, VISIBILITY)
-    # ROCr's list filters first. HIP's then counts among what is left, and CUDA's is its alias.
-    chosen = _narrow(_narrow(reachable, rocr), cuda if hip is None else hip)
+    # ROCR_VISIBLE_DEVICES filters first. HIP_VISIBLE_DEVICES, or its alias CUDA_VISIBLE_DEVICES, indexes the rest.
+    chosen = _visible(_visible(reachable, rocr), cuda if hip is None else hip)
     numbers = sorted(map(reachable.index, chosen))
     architectures = tuple(sorted({card.architecture for card in chosen}))
     return Gpus(
@@ -56,8 +56,8 @@ def find(root: Path, env: Mapping[str, str]) -> Gpus:
     )
 
 
-def _opens(device: Path) -> bool:
-    """Raises PermissionError when only the file's group stands in the way, which the runtime takes as fatal."""
+def _can_open(device: Path) -> bool:
+    """Raises PermissionError if the device's file permissions deny access, which is fatal to the ROCm runtime."""
     try:
         os.close(os.open(device, os.O_RDWR))
     except OSError as error:
@@ -67,8 +67,8 @@ def _opens(device: Path) -> bool:
     return True
 
 
-def _narrow(among: list[Card], visible: str | None) -> list[Card]:
-    """Like the runtime, stop at the first entry that names no new GPU."""
+def _visible(among: list[Card], visible: str | None) -> list[Card]:
+    """Apply a *_VISIBLE_DEVICES list. Like the runtime, stop at the first entry that names no new GPU."""
     if visible is None:
         return among
     chosen: list[Card] = []

@@ -23,7 +23,7 @@ async def find(processes: Processes, env: Mapping[str, str]) -> Gpus:
 def from_nvidia_smi(listing: str, visible_devices: str | None) -> Gpus:
     rows = [[cell.strip() for cell in line.split(",", 3)] for line in listing.splitlines() if line.count(",") >= 3]
     chosen = [rows[index] for index in _visible([row[0] for row in rows], visible_devices)]
-    # Among unlike GPUs, CUDA's numbers are not nvidia-smi's, so which were chosen is not sure.
+    # With mixed GPU models, CUDA and nvidia-smi number them differently, so the chosen architectures are unknown.
     is_sure = visible_devices is None or len({row[2] for row in rows}) == 1
     capabilities = {row[2].replace(".", "") for row in chosen if is_sure}
     return Gpus(
@@ -36,14 +36,14 @@ def from_nvidia_smi(listing: str, visible_devices: str | None) -> Gpus:
 
 
 def _visible(uuids: list[str], visible_devices: str | None) -> list[int]:
-    """The indices that CUDA_VISIBLE_DEVICES leaves. Like CUDA, stop at the first entry that names no GPU."""
+    """The indices that CUDA_VISIBLE_DEVICES selects. Like CUDA, stop at the first entry that names no GPU."""
     if visible_devices is None or not uuids:
         return list(range(len(uuids)))
     chosen = []
     for entry in map(str.strip, visible_devices.split(",")):
         if entry.isdecimal() and int(entry) < len(uuids):
             chosen.append(int(entry))
-        elif entry.startswith(("GPU-", "MIG-")):  # a MIG slice is not listed, so it stands in for the first GPU
+        elif entry.startswith(("GPU-", "MIG-")):  # MIG slices are not listed, so one counts as the first GPU
             chosen.append(next((index for index, uuid in enumerate(uuids) if uuid.startswith(entry)), 0))
         else:
             break
