@@ -24,4 +24,5 @@ def test_a_row_has_medians_a_ratio_and_a_verdict(row, cells):
 
 def test_256_simulated_nodes_gather_and_get_their_verdict():
     done = run(sys.executable, "-m", "benchmarks", "scale", "--runs=1", cwd=ROOT)
-    assert (done.returncode, "| Gather and verdict at 256" in done.stdout) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "| Gather and verdict at 256" in done.stdout

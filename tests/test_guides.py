@@ -41,4 +41,5 @@ def test_a_command_that_needs_a_cloud_or_a_large_model_works_as_a_dry_run(comman
 
 def test_make_keeps_rlbakes_messages_out_of_its_stdout(tmp_path):
     done = guides.follow('make smoke TARGET=cuda ARGS="--json"', tmp_path, code=2)
-    assert (done.stdout, "its daemon does not answer" in done.stderr) == ("", True)
+    assert done.stdout == ""
+    assert "its daemon does not answer" in done.stderr

@@ -30,7 +30,8 @@ def test_a_private_index_and_a_private_model_are_reached_and_leave_no_trace(slim
         done = build(
             "slim", "--tag", tag, *extras, "--verbose", *flags, env=index.env | server.env | {"HF_TOKEN": token}
         )
-    assert (done.stdout, server.downloads) == (f"{tag}\n", ["config.json", "model.safetensors"])
+    assert done.stdout == f"{tag}\n"
+    assert server.downloads == ["config.json", "model.safetensors"]
     assert not [secret for secret in (token, index.secrets[0]) if secret in done.stderr]
     used = inside(tag, 'python main.py && ls -A "$RLBAKE_MODELS" && cat /models/*/*/model.*', "--user=4242")
     assert used.splitlines() == ["from the private index", "config.json", "model.safetensors", "from the private hub"]
@@ -45,7 +46,8 @@ def test_a_private_index_and_a_private_model_are_reached_and_leave_no_trace(slim
 )
 def test_a_package_cannot_replace_or_overwrite_the_stack(slim, tag, index, files, requires, words):
     done = rlbake("build", "slim", "--tag", tag, "--pip", index.publish(files, requires), env=index.env)
-    assert (done.returncode, words in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert words in done.stderr
 
 
 def test_a_failed_build_shows_its_step_and_error_and_gets_no_tag(slim, tag):

@@ -35,7 +35,8 @@ def test_the_readme_from_the_demo_to_a_rehearsed_job(cuda, tag, tmp_path):
     for command in guides.shown_for("walk"):
         guides.follow(command.replace("grpo:v1", tag).replace("--rehearse", "--rehearse --offline"), tmp_path)
     (report,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/report.json"))
-    assert ([step["step"] for step in report["metrics"]], report["model"]) == ([1, 2], "/opt/ml/model")
+    assert [step["step"] for step in report["metrics"]] == [1, 2]
+    assert report["model"] == "/opt/ml/model"
     assert config(tag)["Labels"]["rlbake.dataset.mine"] == "local"
 
 

@@ -41,14 +41,17 @@ def on_two_nodes(image, out):
 
 def test_an_image_with_no_ray_cannot_be_adopted(slim, tag):
     done = rlbake("adopt", stand_ins.debian(), "--tag", tag)
-    assert (done.returncode, "no Ray" in done.stderr, "--base" in done.stderr) == (64, True, True)
+    assert done.returncode == 64
+    assert "no Ray" in done.stderr
+    assert "--base" in done.stderr
 
 
 @pytest.mark.long
 def test_an_adopted_image_keeps_its_user_and_python_and_forms_a_cluster(users_image, tag, tmp_path):
     assert "replaces the entrypoint" in build(users_image, "--tag", tag, command="adopt").stderr
     assert on_two_nodes(tag, tmp_path) == "node-0 | 1234 as it was /usr 2\n"
-    assert [config(tag)[key] for key in ("User", "WorkingDir")] == ["trainer", "/home/trainer"]
+    assert config(tag)["User"] == "trainer"
+    assert config(tag)["WorkingDir"] == "/home/trainer"
     assert failures(smoke(tag, "static")) == {}
 
 
@@ -56,7 +59,8 @@ def test_an_adopted_image_keeps_its_user_and_python_and_forms_a_cluster(users_im
 def test_an_adopted_trainer_is_recognised(cuda, tag):
     build(cuda, "--tag", tag, command="adopt")
     done = run("docker", "run", "--rm", "--network=none", "--env=CUDA_VISIBLE_DEVICES=", tag, "grpo.sh")
-    assert (done.returncode, "Pass NVIDIA GPUs" in done.stderr) == (65, True)
+    assert done.returncode == 65
+    assert "Pass NVIDIA GPUs" in done.stderr
     assert inside(tag, "ls /opt/rlbake/rehearsal").split() == ["data", "gpu-model", "model"]
 
 
@@ -65,7 +69,8 @@ def test_a_target_builds_on_another_base(users_image, tag, tmp_path):
     build("slim", "--base", users_image, "--tag", tag, "--pip", "ray==2.60.1")
     assert on_two_nodes(tag, tmp_path) == "node-0 | 1234 as it was /opt/python 2\n"
     labels = config(tag)["Labels"]
-    assert (labels["org.opencontainers.image.base.name"], "rlbake.version.ray" in labels) == (users_image, False)
+    assert labels["org.opencontainers.image.base.name"] == users_image
+    assert "rlbake.version.ray" not in labels
     assert failures(smoke(tag, "static")) == {}
 
 
@@ -89,4 +94,5 @@ def test_efa_is_installed_only_from_the_pinned_archive_beside_the_users_flash_at
     found = inside(
         tag, "cat /opt/amazon/options; rlboot info; python -c 'import ctypes; ctypes.CDLL(\"libcudart.so\")'"
     )
-    assert ("--skip-kmod" in found, "2.9+mine" in found) == (True, True)
+    assert "--skip-kmod" in found
+    assert "2.9+mine" in found

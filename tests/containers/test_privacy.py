@@ -99,13 +99,17 @@ def strangers(cluster, *job, env=None):
 
 def test_a_cluster_dials_and_looks_up_only_its_own_nodes(traced):
     with Cluster(traced) as cluster:
-        assert strangers(cluster, "python", "-c", JOB) == (set(), set())
+        addresses, names = strangers(cluster, "python", "-c", JOB)
+    assert addresses == set()
+    assert names == set()
 
 
 def test_so_does_the_trainer_with_all_its_libraries(cuda):
     with with_strace(cuda) as image, Cluster(image, size=2) as cluster:
         job = ("grpo.sh", "trainer.total_training_steps=1")
-        assert strangers(cluster, *job, env={"RLBOOT_REHEARSE": 1}) == (set(), set())
+        addresses, names = strangers(cluster, *job, env={"RLBOOT_REHEARSE": 1})
+    assert addresses == set()
+    assert names == set()
 
 
 def test_the_trace_would_catch_a_stray(slim, traced):
@@ -113,4 +117,6 @@ def test_the_trace_would_catch_a_stray(slim, traced):
         cluster.start_other("stray", "--network-alias=stray", "--entrypoint=python", slim, "-m", "http.server", "80")
         address = cluster.address("stray")
         job = "import ray, socket; ray.init(); socket.create_connection(('stray', 80))"
-        assert strangers(cluster, "python", "-c", job) == ({address}, {"stray"})
+        addresses, names = strangers(cluster, "python", "-c", job)
+    assert addresses == {address}
+    assert names == {"stray"}

@@ -63,12 +63,15 @@ def test_a_push_creates_the_repository_and_the_next_uploads_nothing(registry, tm
     image = small_image()
     first = pushed(image, "--repository", "team/grpo")
     assert first["uri"] == f"{registry.host}/team/grpo@{first['digest']}"
-    assert (first["tag"], first["media_type"], first["layers_uploaded"]) == ("v1", MANIFEST, 1)
+    assert first["tag"] == "v1"
+    assert first["media_type"] == MANIFEST
+    assert first["layers_uploaded"] == 1
     assert [each["repositoryName"] for each in aws.client("ecr").describe_repositories()["repositories"]] == [
         "team/grpo"
     ]
     again = rlbake("push", image, "--repository", "team/grpo")
-    assert (again.stdout, len(uploads(registry))) == (f"{first['uri']}\n", ONE_IMAGE)
+    assert again.stdout == f"{first['uri']}\n"
+    assert len(uploads(registry)) == ONE_IMAGE
     assert not (tmp_path / "docker").exists()
 
 
@@ -76,7 +79,8 @@ def test_submit_pins_what_was_pushed_and_refuses_what_was_not(registry):
     submit = ["submit", "sagemaker", image := small_image(), "--instance=ml.p5.48xlarge", "--output=s3://bucket/runs"]
     submit += [f"--role=arn:aws:iam::{aws.ACCOUNT}:role/job", "--name=pinned", "--no-wait", "--", "grpo.sh"]
     refused = rlbake(*submit)
-    assert (refused.returncode, "rlbake push" in refused.stderr) == (64, True)
+    assert refused.returncode == 64
+    assert "rlbake push" in refused.stderr
     uri = pushed(image)["uri"]
     assert (done := rlbake(*submit)).stdout == "pinned\n", done.stderr
     job = aws.client("sagemaker").describe_training_job(TrainingJobName="pinned")
@@ -91,7 +95,9 @@ def test_the_printed_digest_pulls_back_and_runs_and_serves_as_a_base(slim, regis
     uri, image_id = pushed(tag)["uri"], docker("inspect", "--format={{.Id}}", tag)
     docker("rmi", "--force", image_id)
     done = rlbake("run", uri, "--nodes=2", "--offline", "--out", tmp_path / "out", "--", "main.py")
-    assert (done.returncode, done.stdout, "Pulling" in done.stderr) == (0, f"node-0 | {tag}\n", True)
+    assert done.returncode == 0
+    assert done.stdout == f"node-0 | {tag}\n"
+    assert "Pulling" in done.stderr
     docker("rmi", "--force", image_id)
     assert "has no HIP torch" in rlbake("build", "rocm", "--base", uri).stderr  # so it was pulled, and its step ran
 
@@ -104,7 +110,9 @@ def test_an_immutable_tag_is_caught_before_any_upload_unless_the_image_is_the_sa
     aws.client("ecr").put_image(repositoryName="rlbake-push-test", imageManifest=manifest, imageTag="v1")
     assert pushed("rlbake-push-test:v1")["uri"] == first["uri"]
     refused = rlbake("push", small_image())
-    assert (refused.returncode, "immutable" in refused.stderr, len(uploads(registry))) == (64, True, ONE_IMAGE)
+    assert refused.returncode == 64
+    assert "immutable" in refused.stderr
+    assert len(uploads(registry)) == ONE_IMAGE
     assert pushed("rlbake-push-test:v1", "--tag", "v2")["tag"] == "v2"
 
 
@@ -117,7 +125,8 @@ def test_another_registry_takes_the_users_own_login_and_a_wrong_password_is_said
     monkeypatch.delenv("RLBAKE_ECR_REGISTRY")
     log_in("wrong")
     refused = rlbake("push", image := small_image(), "--registry", registry.host)
-    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.returncode == 1
+    assert refused.stdout == ""
     assert f"docker login {registry.host}" in refused.stderr
     assert "Trying again" not in refused.stderr
     log_in(PASSWORD)
@@ -133,7 +142,9 @@ def test_throttling_by_the_api_and_by_the_registry_is_waited_out(registry, moto)
     moto.intercept = lambda _request: next(from_api, None)
     registry.intercept = lambda request: next(from_registry, None) if "/manifests/" in request.path else None
     done = rlbake("push", small_image())
-    assert (done.returncode, "Trying again" in done.stderr, len(uploads(registry))) == (0, True, ONE_IMAGE), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "Trying again" in done.stderr
+    assert len(uploads(registry)) == ONE_IMAGE
 
 
 @pytest.mark.parametrize("comes_back", [True, pytest.param(False, marks=pytest.mark.long)])
@@ -147,7 +158,8 @@ def test_a_registry_that_dies_in_the_middle_is_waited_for_and_never_a_success(re
 
     registry.intercept = intercept
     done = rlbake("push", small_image(), timeout=900)
-    assert (done.returncode, "@sha256:" in done.stdout) == ((0, True) if comes_back else (1, False)), done.stderr
+    assert done.returncode == (0 if comes_back else 1), done.stderr
+    assert ("@sha256:" in done.stdout) == comes_back
     assert comes_back or "did not finish" in done.stderr
 
 
@@ -166,14 +178,18 @@ def test_trouble_with_aws_gets_a_sentence(registry, moto, monkeypatch, env, deni
         monkeypatch.delenv(name) if value is None else monkeypatch.setenv(name, value)
     moto.intercept = lambda request: aws.operation(request) == denied and aws.error("AccessDeniedException")
     done = rlbake("push", small_image())
-    assert (done.stdout, words in done.stderr, "Traceback" in done.stderr, registry.seen) == ("", True, False, [])
+    assert done.stdout == ""
+    assert words in done.stderr
+    assert "Traceback" not in done.stderr
+    assert registry.seen == []
 
 
 def test_a_denial_by_the_registry_names_the_action(registry):
     message = "User: someone is not authorized to perform: ecr:InitiateLayerUpload on resource: repository"
     registry.intercept = lambda r: r.command == "POST" and (403, {"errors": [{"code": "DENIED", "message": message}]})
     done = rlbake("push", small_image())
-    assert (done.returncode, "AWS denied ecr:InitiateLayerUpload." in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert "AWS denied ecr:InitiateLayerUpload." in done.stderr
 
 
 @pytest.mark.parametrize("command", guides.shown_for("push"))

@@ -27,7 +27,8 @@ def test_a_base_that_cannot_be_pulled_is_said_plainly(tag):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         done = rlbake("build", "rocm", "--tag", tag, "--base", f"127.0.0.1:{closed.getsockname()[1]}/rocm:1")
-    assert (done.returncode, "Could not pull the base image" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "Could not pull the base image" in done.stderr
 
 
 def test_a_base_without_a_hip_torch_is_refused_in_the_first_step(slim, tag):
@@ -68,14 +69,16 @@ def test_a_rehearsal_learns(rocm):
 def test_the_image_has_the_targets_settings_and_its_own_build_of_the_memory_saver(rocm):
     found = inside(rocm, "env; ldd /opt/venv/lib/*/site-packages/torch_memory_saver*preload*.so; true")
     assert "HSA_NO_SCRATCH_RECLAIM=1" in found
-    assert ("libamdhip64" in found, "SGLANG_SET_CPU_AFFINITY=0" in found) == ("sglang" in rocm,) * 2
+    assert ("libamdhip64" in found) == ("sglang" in rocm)
+    assert ("SGLANG_SET_CPU_AFFINITY=0" in found) == ("sglang" in rocm)
 
 
 @pytest.mark.long
 def test_a_package_cannot_replace_a_hip_build(rocm, tag):
     name = rocm.partition(":")[2]
     done = rlbake("build", name, "--base", f"rlbake-stand-in:{name}", "--tag", tag, "--pip", "torch==2.11.0")
-    assert (done.returncode, "No solution found" in done.stderr) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert "No solution found" in done.stderr
 
 
 @pytest.mark.long
@@ -93,9 +96,11 @@ def test_rlboot_hands_amd_gpus_to_ray(rocm, tmp_path):
         )
 
     locked_out = start()
-    assert (locked_out.returncode, "--group-add 4109" in locked_out.stderr) == (65, True)
+    assert locked_out.returncode == 65
+    assert "--group-add 4109" in locked_out.stderr
     subset = start("--group-add=4109", "--env=HIP_VISIBLE_DEVICES=1,2")
-    assert (subset.returncode, "choose AMD GPU 1, 2" in subset.stderr) == (65, True)
+    assert subset.returncode == 65
+    assert "choose AMD GPU 1, 2" in subset.stderr
     options = ["--group-add=4109", "--env=ROCR_VISIBLE_DEVICES=0,1", "--env=RLBOOT_SKIP=gpu-test"]
     show = "import json, os; print(json.dumps({**os.environ, 'built': os.listdir(os.environ['AITER_JIT_DIR'])}))"
     env = json.loads(start(*options, job=("python3", "-c", show)).stdout)

@@ -85,10 +85,13 @@ def test_the_sdk_rehearses_grpo_with_its_channels_and_hyperparameters(cuda, sdk,
     overrides = {"trainer.total_training_steps": 3, "reward.custom_reward_function.path": "pkg://rltrain.tiny.reward"}
     channels = {name: tmp_path / "rehearsal" / name for name in ("model", "data")}
     done = sdk("Estimator", cuda, overrides, {"TRAIN_SCRIPT": "grpo.sh", "RLBOOT_REHEARSE": "1"}, channels)
-    assert (done.returncode, "/opt/ml/input/data/model" in done.output) == (0, True)
+    assert done.returncode == 0
+    assert "/opt/ml/input/data/model" in done.output
     with tarfile.open(next(tmp_path.glob("out/**/output.tar.gz"))) as output:
         report = json.load(output.extractfile("data/report.json"))
-    assert (report["platform"], report["nodes"], len(report["metrics"])) == ("sagemaker", 2, 3)
+    assert report["platform"] == "sagemaker"
+    assert report["nodes"] == 2
+    assert len(report["metrics"]) == 3
 
 
 def test_a_group_of_cpu_hosts_joins_and_every_node_writes_the_failure(slim, tmp_path):

@@ -50,12 +50,18 @@ def submit(shared, name, *arguments):
 @pytest.mark.parametrize("runtime", ["pyxis", "apptainer"])
 def test_the_job_gets_its_cluster_and_its_arguments_and_slurm_gets_its_code(shared, runtime):
     code, report = submit(shared, runtime, f"--runtime={runtime}", "--", "python", "-c", SHOW, *AWKWARD)
-    assert (code, report["platform"], report["nodes"]) == (7, "slurm", 2)
-    assert json.loads((shared / runtime / "model/seen.json").read_text()) == [2, "hunter2", AWKWARD]
+    assert code == 7
+    assert report["platform"] == "slurm"
+    assert report["nodes"] == 2
+    nodes, secret, arguments = json.loads((shared / runtime / "model/seen.json").read_text())
+    assert nodes == 2
+    assert secret == "hunter2"
+    assert arguments == AWKWARD
 
 
 def test_the_job_is_told_ahead_of_the_time_limit(shared):
     saving = "trap 'sleep 3; echo saved >/opt/ml/checkpoints/last; exit' TERM; sleep 999 & wait"
     _code, report = submit(shared, "limit", "--time-limit=3m", "--", "bash", "-c", saving)
-    assert (report["outcome"], (shared / "limit/checkpoints/last").read_text()) == ("stopped", "saved\n")
+    assert report["outcome"] == "stopped"
+    assert (shared / "limit/checkpoints/last").read_text() == "saved\n"
     assert "DUE TO TIME LIMIT" not in next(shared.glob("limit/*.log")).read_text()

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.docker
 
 def test_slim_passes_the_static_tier(slim):
     checks = smoke("SLIM", "static")
-    assert (list(checks), failures(checks)) == (["imports", "versions", "libraries"], {})
+    assert list(checks) == ["imports", "versions", "libraries"]
+    assert failures(checks) == {}
 
 
 def test_a_tier_can_be_submitted_as_a_job(slim):
@@ -43,7 +44,8 @@ def test_the_gpu_tiers_actors_work_on_two_rehearsing_nodes(cuda, tmp_path):
     flags = ["--nodes=2", "--rehearse", "--offline", "--out", tmp_path, "-e", "TRITON_INTERPRET=1"]
     done = rlbake("run", cuda, *flags, "--", "python", "-c", job, timeout=900)
     expected = ["2 x CPU", "of the CPU, on 2 devices", "adds correctly", "2 ranks over gloo", "failed on GPU 0 of"]
-    assert [words in line for words, line in zip(expected, done.stdout.splitlines(), strict=True)] == [True] * 5
+    for words, line in zip(expected, done.stdout.splitlines(), strict=True):
+        assert words in line
 
 
 @pytest.mark.long
