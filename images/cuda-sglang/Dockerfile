@@ -161,6 +161,7 @@ LABEL org.opencontainers.image.base.name=$BASE \
       rlbake.version.torch="2.11.0" \
       rlbake.version.flash-attn="2.8.3" \
       rlbake.version.transformers="5.9.0" \
+      rlbake.version="0.1.0" \
       rlbake.inputs=$INPUTS
 ENTRYPOINT ["/opt/rlbake/bin/rlboot"]
 CMD []

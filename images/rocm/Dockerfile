@@ -76,6 +76,7 @@ LABEL org.opencontainers.image.base.name=$BASE \
       rlbake.version.verl="0.9.1" \
       rlbake.version.ray="2.61.0" \
       rlbake.version.transformers="5.9.0" \
+      rlbake.version="0.1.0" \
       rlbake.inputs=$INPUTS
 ENTRYPOINT ["/opt/rlbake/bin/rlboot"]
 CMD []

@@ -60,6 +60,7 @@ LABEL org.opencontainers.image.base.name=$BASE \
       rlbake.target="slim" \
       rlbake.version.python="3.11.17" \
       rlbake.version.ray="2.61.0" \
+      rlbake.version="0.1.0" \
       rlbake.inputs=$INPUTS
 ENTRYPOINT ["/opt/rlbake/bin/rlboot"]
 CMD []

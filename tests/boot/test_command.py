@@ -1,5 +1,6 @@
 import pytest
 
+from rlboot.specs.settings import Settings
 from rlboot.system.command import resolve
 from rlboot.trainers.trl import Trl
 from support.programs import run
@@ -28,7 +29,8 @@ def in_a_folder_of_code(tmp_path, monkeypatch):
 def test_train_script_runs_without_a_run_bit_however_it_was_saved(tmp_path, name, text, encoding, newline):
     (tmp_path / name).write_text(text, encoding, newline=newline)
     done = run(*resolve(["train", "a=1"], {"TRAIN_SCRIPT": f" {name}\r\n"}))
-    assert (done.stdout, done.stderr) == ("ran a=1 beside it\n", "")
+    assert done.stdout == "ran a=1 beside it\n"
+    assert done.stderr == ""
 
 
 def test_train_script_may_carry_arguments(tmp_path):
@@ -36,9 +38,10 @@ def test_train_script_may_carry_arguments(tmp_path):
     assert run(*resolve([], {"TRAIN_SCRIPT": "go.sh 'a b' $HOME"})).stdout == "ran a b $HOME beside it\n"
 
 
-def test_a_windows_script_handed_to_bash_runs_too(tmp_path):
+@pytest.mark.parametrize("options", [[], ["-euo", "pipefail"]])
+def test_a_windows_script_handed_to_bash_runs_too(tmp_path, options):
     (tmp_path / "go.sh").write_text(SHELL, newline="\r\n")
-    assert run(*resolve(["bash", "go.sh"], {})).stdout == "ran beside it\n"
+    assert run(*resolve(["bash", *options, "go.sh"], {})).stdout == "ran beside it\n"
 
 
 def test_a_command_beats_train_script_and_its_words_stay_words():
@@ -52,3 +55,16 @@ def test_a_long_inline_script_is_not_taken_for_a_file():
 @pytest.mark.parametrize("before", [[], ["env", "A=1"], ["/usr/bin/env", "-S", "A=1"]])
 def test_a_python_script_gets_torchrun_from_behind_env(before):
     assert Trl().on_each_node([*before, "python3", "train.py"])[0] == "torchrun"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["env", "-u", "A", "MODEL=org/big", "trl-grpo.sh"],
+        ["bash", "-c", "MODEL=org/big trl-grpo.sh"],
+        ["bash", "-euo", "pipefail", "-x", "mine.sh"],
+    ],
+)
+def test_the_server_gets_the_model_that_the_command_gives_the_trainer(tmp_path, command):
+    (tmp_path / "mine.sh").write_text("env MODEL=org/big trl-grpo.sh")
+    assert Trl().served_model(command, {"MODEL": "org/small"}, Settings()) == "org/big"

@@ -10,9 +10,9 @@ import pytest
 from rlboot.link import channel, handshake
 from rlboot.link.channel import Topic
 from rlboot.link.dialer import Dialer
-from rlboot.link.handshake import Membership, RefusedError
+from rlboot.link.handshake import Hello, Membership, RefusedError
 from rlboot.link.hub import Hub
-from rlboot.link.wire import encode
+from rlboot.link.wire import Connection, encode
 from rlboot.specs.settings import Settings
 from rlboot.system.network import free_port
 from rlboot.util.deadline import within
@@ -33,21 +33,18 @@ class Job:
     def __init__(self, nodes=3, **settings):
         self.membership = Membership("job", nodes)
         self.settings = Settings(**{"port": free_port(), "token": "secret", **settings})
-        self.losses = asyncio.Queue()
-        self.hub = Hub(self.membership, self.settings, lambda _peer: None, lambda who, why: self.lose(who.rank, why))
-
-    def lose(self, rank, why):
-        self.losses.put_nowait((rank, why))
+        self.hub = Hub(self.membership, self.settings)
 
     async def join(self, rank, membership=None, **settings):
         dialer = Dialer(
             "localhost", membership or self.membership, replace(self.settings, **settings), lambda _: facts(rank)
         )
-        return await dialer.join(lambda why: self.lose(0, why))
+        return await dialer.join()
 
     async def is_undisturbed(self, worker):
         self.hub.announce(NEWS, "still here")
-        return await worker.hear(NEWS) == "still here" and self.losses.empty()
+        ends = [worker, *(peer.channel for peer in self.hub.peers.values())]
+        return await worker.hear(NEWS) == "still here" and not any(end.loss.done() for end in ends)
 
 
 @contextlib.asynccontextmanager
@@ -111,7 +108,7 @@ async def test_the_head_holds_256_peers():
     async with listening(nodes=257) as job:
         workers = await asyncio.gather(*(job.join(rank) for rank in range(1, 257)))
         for rank, worker in enumerate(workers, 1):
-            worker.post(REPLY.message(-rank))
+            worker.post(REPLY, -rank)
         assert await job.hub.collect(REPLY) == {rank: -rank for rank in range(1, 257)}
 
 
@@ -120,7 +117,7 @@ async def test_the_head_holds_256_peers():
     [
         ({"rank": 2, "token": "wrong"}, "RLBOOT_TOKEN"),
         ({"rank": 2, "token": None}, "RLBOOT_TOKEN"),
-        ({"rank": 1}, "already taken"),
+        ({"rank": 1}, "already taken, by host-1, or this node was restarted"),
         ({"rank": 0}, "rank 0 of 3"),
         ({"rank": 2, "membership": Membership("other", 3)}, "another job"),
         ({"rank": 2, "membership": Membership("job", 4)}, "of 4 nodes"),
@@ -179,7 +176,7 @@ async def test_a_reset_loses_nothing_and_the_token_never_crosses():
     async with listening(nodes=2) as job, wire_tap(job.settings.port) as tap:
         worker = await job.join(1, port=tap.port)
         tap.reset()
-        worker.post(REPLY.message(7))
+        worker.post(REPLY, 7)
         assert await job.is_undisturbed(worker)
         assert await job.hub.collect(REPLY) == {1: 7}
         assert tap.seen.count(b'["welcome"') == 2
@@ -191,13 +188,38 @@ async def test_a_reset_loses_nothing_and_the_token_never_crosses():
 async def test_both_ends_notice_a_loss(fault, why, monkeypatch):
     monkeypatch.setattr(channel, "SECONDS_TO_REDIAL", 0.2)
     async with listening(nodes=2, lost_timeout=0.5) as job, wire_tap(job.settings.port) as tap:
-        await job.join(1, port=tap.port)
+        worker = await job.join(1, port=tap.port)
         if fault == "broken":
             tap.close()
             tap.reset()
         else:
             tap.flowing.clear()
-        losses = dict([await job.losses.get(), await job.losses.get()])
-        assert why in losses[0]
-        assert why in losses[1]
+        assert why in await worker.loss
+        assert why in await job.hub.peers[1].channel.loss
         assert await job.hub.collect(REPLY) == {}
+
+
+@in_a_loop
+async def test_each_attempt_has_its_own_messages_whichever_end_begins_it_first():
+    async with listening(nodes=2) as job, wire_tap(job.settings.port) as tap:
+        worker = await job.join(1, port=tap.port)
+        for attempt in range(1, 101):
+            job.hub.begin(attempt)
+            job.hub.announce(NEWS, f"attempt {attempt}")
+            if attempt == 50:
+                tap.reset()
+            await asyncio.sleep(0)
+            worker.begin(attempt)
+            assert await worker.hear(NEWS) == f"attempt {attempt}"
+            worker.post(REPLY, attempt)
+            assert await job.hub.collect(REPLY) == {1: attempt}
+
+
+@in_a_loop
+async def test_a_worker_with_another_protocol_is_refused_and_the_head_need_not_wait_for_it():
+    async with listening(nodes=2) as job:
+        job.hub.on_misfit = (reasons := []).append
+        connection = Connection(*await asyncio.open_connection("127.0.0.1", job.settings.port))
+        with pytest.raises(RefusedError, match="different versions"):
+            await handshake.as_worker(connection, "secret", Hello(job.membership, facts(1), "process", False))
+        assert "another version of rlboot" in reasons[0]

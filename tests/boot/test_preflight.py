@@ -62,7 +62,8 @@ def judge(monkeypatch, worker, head=None, *, image=CUDA, trains=True, skip=(), e
 )
 def test_what_cannot_work_is_refused_by_node_and_can_be_skipped(monkeypatch, name, worker, cause, words):
     verdict = judge(monkeypatch, worker)
-    assert (verdict.exit_code, verdict.cause) == (65, cause)
+    assert verdict.exit_code == 65
+    assert verdict.cause == cause
     assert "node 1 (host-1)" in verdict.message
     assert words in verdict.message
     assert f"RLBOOT_SKIP={name}" in verdict.fix
@@ -122,12 +123,13 @@ def fix(monkeypatch, tmp_path):
     monkeypatch.setattr(host.resources, "memory_limit", lambda: 100_000 * MIB)
     monkeypatch.setattr(host.resources, "usable_cpus", lambda: 16)
 
-    def fix(name, env=None, interface=None, **changes):
-        settings = Settings(skip=frozenset(NAMES) - {name})
-        node = SimpleNamespace(settings=settings, env=dict(env or {}), image=CUDA, trainer=Verl())
+    def fix(name, env=None, interface=None, lost_timeout=60, **changes):
+        settings = Settings(skip=frozenset(NAMES) - {name}, lost_timeout=lost_timeout)
+        node = SimpleNamespace(settings=settings, image=CUDA, trainer=Verl())
         node.facts = facts(**{"address": "127.0.0.1", "gpus": gpus(), **changes})
         node.cluster = Cluster(2, 0, "head", interface=interface)
-        return node.env, fixes.apply(node)
+        attempt = SimpleNamespace(node=node, env=dict(env or {}))
+        return attempt.env, fixes.apply(attempt)
 
     fix.notes = notes
     return fix
@@ -151,7 +153,14 @@ def test_the_object_store_fits_shared_memory(fix):
 
 
 def test_verl_gets_the_cpus_that_its_placement_needs(fix):
-    assert (fix("cpus")[1], fix("cpus", gpus=gpus(1))[1]) == (["--num-cpus=34"], [])
+    assert fix("cpus")[1] == ["--num-cpus=34"]
+    assert fix("cpus", gpus=gpus(1))[1] == []
+
+
+def test_rays_timeouts_follow_rlboots_and_the_users_own_stand(fix):
+    env, _options = fix("ray-timeouts", {"RAY_grpc_keepalive_timeout_ms": "7"}, lost_timeout=600)
+    assert 3 * int(env["RAY_health_check_failure_threshold"]) > 600
+    assert env["RAY_grpc_keepalive_timeout_ms"] == "7"
 
 
 def test_amds_variables_are_unset_on_an_nvidia_node(fix):
@@ -191,7 +200,8 @@ def test_the_compatibility_libraries_are_only_for_an_older_driver(fix, tmp_path,
 def test_efa_is_used_when_the_node_has_it_and_the_image_has_the_plug_in(fix, tmp_path):
     efa_device(tmp_path, 0, vendor="0x15b3", model="0x101b")
     efa_device(tmp_path, 1, is_passed_in=False)
-    assert (fix("efa")[0], fix.notes) == ({}, [])
+    assert fix("efa")[0] == {}
+    assert fix.notes == []
     efa_device(tmp_path, 2)
     assert fix("efa")[0] == {}
     assert "1 EFA device, but the image has no plug-in" in fix.notes[0]

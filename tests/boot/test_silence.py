@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from rlboot.specs.settings import Settings
 from rlboot.supervisor import silence as silence_module
 from rlboot.supervisor import stall
 from rlboot.supervisor.observer import Observer
@@ -68,10 +67,10 @@ def test_only_a_job_that_is_surely_stuck_is_ended_and_all_are_warned_first(monke
     monkeypatch.setattr(stall, "say", said.append)
     observer = Observer(Verl(), timeout)
     observer.read(output)
-    node, job = SimpleNamespace(settings=Settings(stall_timeout=timeout)), SimpleNamespace(is_making_noise=bool)
+    job = SimpleNamespace(is_making_noise=bool)
 
     async def watch():
-        watching = asyncio.create_task(stall.until_stalled(node, job, observer))
+        watching = asyncio.create_task(stall.until_stalled(timeout, job, observer))
         while not watching.done() and len(said) < 4:
             await asyncio.sleep(0.01)
         return watching.done()

@@ -11,6 +11,7 @@ from rlbake import jinja
 from rlbake.image import locks, staged, targets
 from rlbake.image.extras import Extras, packages
 from rlbake.image.targets import Target
+from rlboot import __version__
 from rlboot.specs.image import Image
 from rlboot.util.records import decode
 
@@ -38,7 +39,7 @@ def dockerfile(target: Target, extras: Extras | None = None) -> str:
 
 
 def template(name: str, /, **values: object) -> str:
-    return jinja.render(name, {"shell": _shell, "quoted": _quoted}, **values)
+    return jinja.render(name, {"shell": _shell, "quoted": _quoted}, version=__version__, **values)
 
 
 def manifest(image: Image) -> str:

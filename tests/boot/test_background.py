@@ -1,0 +1,62 @@
+"""A script that exits 0 with something still running. tests/containers/test_endings.py has the cases that need Ray."""
+
+import pytest
+
+from support.nodes import Nodes
+
+WORK = "import sys, time; time.sleep(0.7); print('work', 'done'); sys.exit(int(sys.argv[1]))"
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    for name in ("train.py", "upload.py"):
+        (tmp_path / name).write_text(WORK)
+    with Nodes(tmp_path) as nodes:
+        yield nodes
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "nohup python3 train.py 3 > log 2>&1 &",
+        "echo stale > log; setsid nohup python3 -m train 3 >> log 2>&1 & disown",
+        "python3 train.py 3 2>&1 | tee log &",
+        "nohup bash -c 'sleep 1; python3 train.py 3; exit $?' > log &",
+        "python3 -m http.server 0 --bind 127.0.0.1 & nohup timeout 1h python3 train.py 3 > log &",
+        "python3 train.py 3 & python3 train.py 0 &",
+        "python3 upload.py 3 > log &",
+    ],
+)
+def test_work_in_the_background_is_waited_for_and_gives_the_exit_code(nodes, script):
+    head = nodes.start(script)
+    assert head.exit_code == 3
+    assert "work done" in head.log
+    assert "stale" not in head.log
+
+
+def test_a_background_trainer_that_cannot_even_start_is_no_success(nodes):
+    assert nodes.start("nohup python3 absent.py > log 2>&1 &").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("sleep 3600 & exit 0", "sleep"),
+        ("trap '' TERM; setsid sleep 3600 &", "sleep"),
+        ("python3 -m http.server 0 --bind 127.0.0.1 & python3 train.py 0 &", "python3 -m http.server"),
+        ("python3 -c 'import time; time.sleep(3600)' --key=SECRET.py &", "python3"),
+    ],
+)
+def test_anything_else_is_named_and_ended(nodes, script, named):
+    head = nodes.start(script)
+    assert head.exit_code == 0
+    assert f"which rlboot ended: {named}." in head.report["message"]
+
+
+def test_a_server_that_the_script_kills_at_its_end_fails_nothing(nodes):
+    assert nodes.start("sleep 3600 & sleep 0.2; kill $!").exit_code == 0
+
+
+def test_a_script_that_fails_waits_for_nothing(nodes):
+    head = nodes.start("echo 'import time; time.sleep(3600)' > train.py; python3 train.py & exit 5")
+    assert head.exit_code == 5
