@@ -1,9 +1,14 @@
 import json
+import os
 import signal
 import subprocess
 
 import pytest
+from docker.models.containers import Container
 
+from rlbake import daemon
+from rlbake.cluster import run as local
+from rlbake.cluster.plan import Request
 from support.cluster import docker, nodes_marked
 from support.programs import RLBAKE, eventually, rlbake
 
@@ -95,3 +100,38 @@ def test_checkpoints_go_back_to_where_they_were_and_only_what_the_job_pruned_is_
     with subprocess.Popen(command):
         docker("rm", "--force", "--volumes", *eventually(lambda: nodes_marked(tmp_path)))
     assert sorted(path.name for path in tmp_path.glob("checkpoints/**/[0-9]")) == ["1", "3"]
+
+
+@pytest.mark.parametrize("step", ["put_archive", "start"])
+def test_an_early_stop_runs_no_job_and_loses_nothing(slim, tmp_path, monkeypatch, step):
+    def then_interrupt(*arguments, original=getattr(Container, step)):  # noqa: B008
+        original(*arguments)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/step").write_text("saved")
+    monkeypatch.setattr(Container, step, then_interrupt)
+    before, job = docker_objects(), ["sh", "-c", "sleep 20; touch /opt/ml/model/ran"]
+    assert local.run(daemon.connect(), Request(slim, job, tmp_path, nodes=2, offline=True)) == 143
+    assert not (tmp_path / "model/ran").exists()
+    assert (tmp_path / "checkpoints/step").read_text() == "saved"
+    assert json.loads((tmp_path / "report.json").read_text())["outcome"] == "stopped"
+    assert docker_objects() == before
+
+
+def test_a_running_job_keeps_its_folder_to_itself_and_two_stops_end_it_with_143(slim, tmp_path):
+    job = "trap '' TERM; touch /opt/ml/checkpoints/last; echo running; sleep 600"
+    command = [*RLBAKE, "run", slim, "--offline", f"--out={tmp_path}", "--", "sh", "-c", job]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+        log = tmp_path / "logs/node-0.log"
+        eventually(lambda: log.exists() and "running" in log.read_text())
+        second = rlbake("run", slim, "--offline", "--out", tmp_path, "--", "true")
+        running.terminate()
+        assert any("Stopping the job" in line for line in running.stderr)
+        running.terminate()
+        assert "stopped (exit 143)" in running.stderr.read()
+    assert running.returncode == 143
+    assert second.returncode == 64
+    assert "Another run is using" in second.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoints", "logs", "model", "report.json"]
+    assert (tmp_path / "checkpoints/last").exists()

@@ -1,12 +1,15 @@
 import json
+import pkgutil
 import shutil
+import sys
 
 import click
 import pytest
 
+from rlbake import cli as cli_package
 from rlbake.cli import cli
 from support import guides
-from support.programs import ROOT, rlbake, rlboot
+from support.programs import ROOT, rlbake, rlboot, run
 
 
 @pytest.mark.parametrize(
@@ -134,3 +137,33 @@ def test_check_needs_one_size_for_a_node(flags, words):
     done = rlbake("check", "cuda", *flags, "--", "grpo.sh")
     assert done.returncode == 64
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "group", "helpers"),
+    [(cli_package, cli, {"config", "values"}), (cli_package.submit, cli.commands["submit"], {"shared"})],
+)
+def test_every_command_module_is_listed(package, group, helpers):
+    assert {module.name for module in pkgutil.iter_modules(package.__path__)} - helpers == set(group.commands)
+
+
+def test_version():
+    assert rlbake("--version").stdout.startswith("rlbake, version ")
+
+
+@pytest.mark.parametrize(("flags", "env"), [(["--traceback"], {}), ([], {"RLBAKE_TRACEBACK": "1"})])
+@pytest.mark.parametrize("mistake", ["cdua", "--frobnicate"])
+def test_the_traceback_is_shown_on_request_with_the_same_exit_code(flags, env, mistake):
+    done = rlbake(*flags, "build", mistake, env=env)
+    assert done.returncode == 64
+    assert "Traceback (most recent call last)" in done.stderr
+
+
+def test_an_unexpected_exception_is_one_sentence_that_names_the_flag():
+    broken = "import rlbake.cli, rlbake.doctor; rlbake.doctor.examine = lambda: {}['hunter2']; rlbake.cli.main()"
+    done = run(sys.executable, "-c", broken, "doctor")
+    assert done.returncode == 1
+    assert done.stderr == (
+        "rlbake: An unexpected KeyError occurred: run `rlbake --traceback COMMAND` to see the traceback.\n"
+    )
+    assert "KeyError: 'hunter2'" in run(sys.executable, "-c", broken, "--traceback", "doctor").stderr

@@ -2,8 +2,10 @@ import re
 
 import pytest
 
-from rlbake.cli import cli
+from rlbake import check, daemon
+from rlbake.cli import cli, config
 from rlbake.image import build
+from rlboot.specs.launch import Launch
 from support.programs import rlbake
 
 
@@ -11,9 +13,9 @@ def dry_run(folder, *flags):
     return rlbake("build", "--dry-run", *flags, cwd=folder)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_the_file_gives_the_flags_defaults_however_it_was_saved(tmp_path, encoding):
-    text = 'Target = " MI300 "\nsrc = "."\npip = "six"\nno-cache = true\n[run]\nnodes = 2\n'
+    text = '# coûte\nTarget = " MI300 "\nsrc = "."\npip = "six"\nno-cache = true\n[run]\nnodes = 2\n'
     (tmp_path / "rlbake.toml").write_text(text, encoding, newline="\r\n")
     (tmp_path / "elsewhere").mkdir()
     same_flags = dry_run(tmp_path / "elsewhere", "rocm", "--src", tmp_path, "--pip", "six")
@@ -89,3 +91,82 @@ def test_the_files_tag_goes_only_on_the_files_own_target(tmp_path, monkeypatch, 
     monkeypatch.setattr(build, "build", lambda _target, _extras, options: given.append(options) or build.Built([""], 0))
     cli.main(["build", *typed], standalone_mode=False)
     assert given[0].tags == tags
+
+
+@pytest.mark.parametrize(
+    ("setting", "flags"),
+    [
+        ('src = "gone"', ["--src", "."]),
+        ('datasets = ["gone.csv"]', ["--dataset", "mine.csv"]),
+        ('models = ["./gone"]', ["--model", "model"]),
+        ('flash_attn = "gone/flash_attn-2-py3-none-any.whl"', ["--flash-attn", "flash_attn-2-py3-none-any.whl"]),
+        ('target = "rcom"', ["slim"]),
+        ('pip = ["a b"]', ["--pip", "six"]),
+    ],
+)
+def test_a_value_that_a_flag_overrides_is_not_looked_at(tmp_path, setting, flags):
+    (tmp_path / "rlbake.toml").write_text(setting)
+    (tmp_path / "mine.csv").write_text("question,answer\nA,1\nB,2")
+    (tmp_path / "model").mkdir()
+    for name in ("model/config.json", "model/model.safetensors", "flash_attn-2-py3-none-any.whl"):
+        (tmp_path / name).touch()
+    assert dry_run(tmp_path).returncode == 64
+    done = dry_run(tmp_path, *flags)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch):
+    """Runs `rlbake check` with this rlbake.toml, and returns its request."""
+
+    def run(toml, *arguments):
+        (tmp_path / "rlbake.toml").write_text(toml)
+        requests = []
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(daemon, "connect", lambda: None)
+        monkeypatch.setattr(config, "runnable", lambda _client, image: image)
+        monkeypatch.setattr(check, "run", lambda _client, request: requests.append(request) or Launch(()))
+        cli.main(["check", *arguments], standalone_mode=False)
+        return requests[0]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("setting", "flag", "gpus"),
+    [('instance = "p5.48xlarge"', "--gpus=2", 2), ("gpus = 2", "--instance=p5.48xlarge", 8)],
+)
+def test_a_flag_overrides_the_key_that_it_replaces(checked, setting, flag, gpus):
+    assert checked(f"[check]\n{setting}", "slim", flag, "--", "x").hardware.gpus == gpus
+
+
+def test_a_volume_that_a_flag_overrides_need_not_exist(checked, tmp_path):
+    request = checked('src = "gone"\n[check]\nvolume = ["gone:/a"]', "slim", "--gpus=1", "-v", ".:/b", "--", "x")
+    assert [volume.source for volume in request.volumes] == [tmp_path]
+
+
+@pytest.mark.parametrize(
+    ("toml", "arguments", "image", "command"),
+    [
+        ('tag = "mine:v1"', ["--", "bash", "job.sh"], "mine:v1", ("bash", "job.sh")),
+        ('target = "H100"', ["--", "slim"], "cuda", ("slim",)),
+        ('tag = "mine:v1"\n[check]\nimage = "other"', ["--", "bash"], "other", ("bash",)),
+        ('tag = "mine:v1"', ["slim", "--", "a", "--", "--gpus=2", "-h"], "slim", ("a", "--", "--gpus=2", "-h")),
+        ("", ["slim", "bash", "job.sh"], "slim", ("bash", "job.sh")),
+        ("", ["slim", "bash", "--", "-c", "x"], "slim", ("bash", "-c", "x")),
+    ],
+)
+def test_nothing_after_the_double_dash_is_the_image(checked, toml, arguments, image, command):
+    request = checked(toml, "--gpus=1", *arguments)
+    assert request.image == image
+    assert request.command == command
+
+
+@pytest.mark.parametrize("command", ["run", "check", *(f"submit {name}" for name in cli.commands["submit"].commands)])
+@pytest.mark.parametrize(("toml", "words"), [(None, "No image was given"), ('target = "rcom"', "Did you mean rocm?")])
+def test_a_job_with_no_image_is_refused_before_docker_is_used(tmp_path, command, toml, words):
+    if toml:
+        (tmp_path / "rlbake.toml").write_text(toml)
+    done = rlbake(*command.split(), "--", "bash", "job.sh", cwd=tmp_path)
+    assert done.returncode == 64
+    assert words in done.stderr

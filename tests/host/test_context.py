@@ -26,7 +26,7 @@ def test_credentials_stay_out_even_when_dockerignore_asks_for_them(tmp_path):
     assert select(tmp_path).paths == [".dockerignore", "deep", "train.py"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_dockerignore_is_honoured_however_it_was_saved(tmp_path, encoding):
     tree(tmp_path, "train.py", "data/big.bin", "a.log", "keep.log")
     (tmp_path / ".dockerignore").write_text("data \r\n# logs\r\n*.log\r\n!keep.log\r\n", encoding, newline="")

@@ -42,8 +42,10 @@ def baked(folder, name, content):
         ("a.csv", (table(PROBLEMS) + ",\r\n").encode("utf-8-sig")),
         ("a.csv", table(PROBLEMS, ";").encode()),
         ("a.tsv", table(PROBLEMS, "\t").encode("utf-16")),
+        ("a.csv", table(PROBLEMS).encode("utf-16-le")),
+        ("a.csv", table(PROBLEMS).encode("cp1252")),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_every_format_gives_the_same_rows_with_some_held_out(tmp_path, name, content):
     train, test = baked(tmp_path, name, content)
@@ -90,7 +92,7 @@ def test_a_folder_keeps_its_own_splits(tmp_path):
         ("a.csv", b"question,answer\nQ,1\n", "only one problem"),
         ("a.csv", b"question,answer\nQ,1\nQ, or not,2\n", "line 3 has more cells"),
         ("a.csv", b"question,answer\nQ,1\nQ,\n", 'line 3 needs a "question" and an "answer"'),
-        ("a.csv", b"question,answer\nQ,1\ncaf\x81,22\n", "not text in UTF-8"),
+        ("a.csv", b"question,answer\nQ,1\ncaf\x81,2\n", "not text in UTF-8"),
         ("a.jsonl", b'{"question": "Q", "answer": 1}\n{"question": "Q", "answer": "a\\nb"}', "line 2: the answer"),
         ("a.jsonl", b'{"question": "Q", "answer": 1}\n7', "line 2 needs"),
         ("a.csv", b'question,answer\n"Q,1\nQ,2\n"Q",3', "stray quote"),
@@ -127,3 +129,10 @@ def test_a_public_data_set_is_pinned_to_its_commit(tmp_path, name, folder, rows)
     unreachable = rlbake("build", "--dry-run", "--dataset", name, env=server.env)
     assert unreachable.returncode == 1
     assert "local files" in unreachable.stderr
+
+
+@pytest.mark.parametrize("text", ["Combien coûte un café ?", "x² ≤ π√2 ÷ 3 ± ½", "数学问题", "Сколько будет?", "🙂"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_text_in_any_script_is_decoded_unchanged(tmp_path, text, encoding):
+    (tmp_path / "a.csv").write_text(f"question,answer\n{text},1\n", encoding)
+    assert files.read(tmp_path / "a.csv")[0].first_of("question") == text

@@ -1,3 +1,4 @@
+
 import pytest
 from docker.models.images import Image
 
@@ -94,3 +95,53 @@ def test_a_digest_that_docker_lists_for_a_local_name_is_not_taken_for_a_push(mon
 def test_only_a_host_of_aws_counts_as_ecr():
     domains = ("amazonaws.com", "amazonaws.com.cn", "example.com", "amazonaws.com.example.com")
     assert [ecr.region_of(f"123456789012.dkr.ecr.eu-1.{domain}") for domain in domains] == ["eu-1", "eu-1", None, None]
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_with_no_image_the_files_tag_is_submitted(platform, tmp_path):
+    (tmp_path / "rlbake.toml").write_text('tag = "registry.example/mine:v1"')
+    done = rlbake("submit", platform, "--dry-run", "--", "my-job.sh", cwd=tmp_path)
+    assert "mine:v1" in done.stdout
+    assert "my-job.sh" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("platform", "flags", "shell", "words"),
+    [
+        ("kubernetes", [], "600", "terminationGracePeriodSeconds: 120\n"),
+        ("kubernetes", ["-e", "RLBOOT_STOP_TIMEOUT=600"], "", "terminationGracePeriodSeconds: 630\n"),
+        ("kubernetes", ["-e", "RLBOOT_STOP_TIMEOUT"], "0.5", "terminationGracePeriodSeconds: 31\n"),
+        ("slurm", ["-e", "RLBOOT_STOP_TIMEOUT=600"], "5", "--signal=TERM@630\n"),
+        ("slurm", [], "600", "--signal=TERM@630\n"),
+    ],
+)
+def test_the_grace_period_is_the_stop_timeout_plus_30_s(platform, flags, shell, words):
+    assert words in rlbake("submit", platform, IMAGE, "--dry-run", *flags, env={"RLBOOT_STOP_TIMEOUT": shell}).stdout
+
+
+def test_the_images_own_stop_timeout_counts_unless_it_is_overridden(monkeypatch):
+    attrs = {"Config": {"Entrypoint": ["rlboot"], "Env": ["RLBOOT_STOP_TIMEOUT=300"]}}
+    monkeypatch.setattr(image, "_local", lambda _name: Image(attrs))
+    found = image.launchable(IMAGE, must_be_pushed=True)
+    assert job(image=found).grace_seconds() == 330
+    assert job(image=found, env={"RLBOOT_STOP_TIMEOUT": "10"}).grace_seconds() == 40
+
+
+@pytest.mark.parametrize(
+    ("platform", "timeout", "limit", "warns"),
+    [
+        ("sagemaker", 90, "1h", False),
+        ("sagemaker", 91, "1h", True),
+        ("slurm", 600, "1h", False),
+        ("slurm", 600, "20m", True),
+    ],
+)
+def test_a_stop_timeout_that_the_platform_cannot_give_is_a_warning(platform, timeout, limit, warns):
+    done = rlbake("submit", platform, IMAGE, "--dry-run", f"--time-limit={limit}", f"-eRLBOOT_STOP_TIMEOUT={timeout}")
+    assert done.returncode == 0
+    assert ("RLBOOT_STOP_TIMEOUT" in done.stderr) is warns
+
+
+def test_a_stop_timeout_that_rlboot_would_refuse_is_not_submitted():
+    with pytest.raises(BadInputError, match="RLBOOT_STOP_TIMEOUT is '10m'"):
+        job(env={"RLBOOT_STOP_TIMEOUT": "10m"}).grace_seconds()

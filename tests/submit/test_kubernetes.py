@@ -90,3 +90,8 @@ def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
     refused = rlbake(*submit, env={"PATH": str(tmp_path), "MINE": "hunter2"})
     assert refused.returncode == 1
     assert "quota exceeded" in refused.stderr
+
+
+@pytest.mark.parametrize("text", ["y", "N", "on", "off", "Yes", "null", "1e3", "0o7"])
+def test_a_string_that_some_parser_takes_for_another_type_is_quoted(text):
+    assert f'"{text}": "{text}"\n' in kubernetes.manifests(job(), kubernetes.Options(node_selector={text: text}), {})

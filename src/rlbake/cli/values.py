@@ -15,14 +15,14 @@ from rlbake.paths import user_path
 from rlbake.registry import names
 from rlbake.schedulers import job
 
-Offers = Callable[[], Iterable[str]]
+Completions = Callable[[], Iterable[str]]
 
 
 class Parsed(click.ParamType[Any]):
     """`parse` raises BadInputError, uses no network, and returns only absolute paths."""
 
     def __init__(
-        self, name: str, parse: Callable[[str], object], completions: Offers | Literal["dir", "file"] = tuple
+        self, name: str, parse: Callable[[str], object], completions: Completions | Literal["dir", "file"] = tuple
     ) -> None:
         """`completions` is what Tab completes to."""
         self.name, self._parse, self._completions = name, parse, completions

@@ -1,6 +1,6 @@
 """Put the user's code on a finished image without BuildKit, where BuildKit would be slow.
 
-Some storage drivers cannot list what a step changed, so Docker compares every file of the image to export even one line.
+Some storage drivers cannot list what a step changed, so Docker compares all of the image's files on every export.
 `docker load` takes a layer as it is, and needs no copy of the layers that the daemon has.
 """
 

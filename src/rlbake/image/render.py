@@ -47,7 +47,7 @@ def manifest(image: Image) -> str:
 
 
 def held(target: Target, extras: Extras) -> list[str]:
-    """Patterns of the packages that extras may not change: compiled ones, and headline ones not named by the user."""
+    """The packages that extras may not change, as patterns: compiled ones, and headline ones not asked for."""
     python = target.python
     layered = [pattern for patterns in python.layers.values() for pattern in patterns]
     compiled = python.base.hip_builds if python.base else [*layered, *(s.split()[0] for s in python.conda_extensions)]
@@ -56,7 +56,7 @@ def held(target: Target, extras: Extras) -> list[str]:
 
 
 def _trims(target: Target, layer: str) -> list[str]:
-    """Arguments for templates/build/trim. A file must be removed in the step that installs it, or it stays in that layer."""
+    """The packages that extras may not change, as patterns: compiled ones, and headline ones not asked for."""
     installed, python = {pin.name for pin in locks.read(target, layer)}, target.python
     return [
         f"{verb}={pattern}"

@@ -33,7 +33,7 @@ def push(client: docker.DockerClient, image: Image, name: Name, region: str | No
         name, login = replace(repository.name, tag=tag), ecr.login()
         if repository.locks(tag) and (taken := ecr.ids_under(name.repository, tag)) and image.id not in taken:
             unused = image.labels.get("rlbake.inputs") or image.short_id.partition(":")[2]
-            cause = f"{name} already names a different image, and the repository's tags are immutable. Nothing was uploaded."
+            cause = f"{name} is a different image, and the repository's tags are immutable. Nothing was uploaded."
             raise BadInputError(cause, f"Choose a new tag, such as --tag {unused}.")
     say(f"Pushing to {name}")
     was_named = f"{name.place}:{tag}" in image.tags

@@ -130,9 +130,8 @@ def launch(job: JobSpec, options: Options) -> None:
         if not (done := call([kubectl, "create", *flags, "--filename=-"], stdin=text)).ok:
             raise RlbakeError("kubectl did not create the job.", "Correct the error above.", details=done.tail)
     prefix = f"kubectl{f' -n {options.namespace}' if options.namespace else ''}"
-    say(
-        f"Follow it with `{prefix} logs -f -l job-name={job.name},batch.kubernetes.io/job-completion-index=0 --tail=-1`."
-    )
+    head = f"job-name={job.name},batch.kubernetes.io/job-completion-index=0"
+    say(f"Follow it with `{prefix} logs -f -l {head} --tail=-1`.")
     say(f"Stop it, or clean up after it, with `{prefix} delete job,service,secret {job.name}`.")
     print(job.name)
 
