@@ -136,3 +136,12 @@ def test_a_public_data_set_is_pinned_to_its_commit(tmp_path, name, folder, rows)
 def test_text_in_any_script_is_decoded_unchanged(tmp_path, text, encoding):
     (tmp_path / "a.csv").write_text(f"question,answer\n{text},1\n", encoding)
     assert files.read(tmp_path / "a.csv")[0].first_of("question") == text
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    ["utf-8-sig", pytest.param("utf-8", marks=pytest.mark.xfail(reason="charset_normalizer prefers Windows-1252"))],
+)
+def test_a_short_file_with_one_symbol_is_decoded_unchanged(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("question,answer\nFind √16.,4\nWhat is 1+1?,2\n", encoding)
+    assert files.read(tmp_path / "a.csv")[0].first_of("question") == "Find √16."

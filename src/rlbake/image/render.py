@@ -56,7 +56,7 @@ def held(target: Target, extras: Extras) -> list[str]:
 
 
 def _trims(target: Target, layer: str) -> list[str]:
-    """The packages that extras may not change, as patterns: compiled ones, and headline ones not asked for."""
+    """Arguments for templates/build/trim. A file stays in its layer unless the step that installs it removes it."""
     installed, python = {pin.name for pin in locks.read(target, layer)}, target.python
     return [
         f"{verb}={pattern}"
