@@ -1,4 +1,3 @@
-
 import pytest
 from docker.models.images import Image
 
