@@ -5,10 +5,10 @@ PYTHON ?= python3
 
 NOX := .venv/bin/nox
 
-.PHONY: help image push smoke demo bench test-fast test test-all clean
+.PHONY: help image push smoke demo bench test-fast test-py310 test-docker test test-all coverage clean
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 image: .venv/ready ## build an image: TARGET=cuda, ARGS="--src . --tag mine"
 	@$(NOX) -s image -- $(TARGET) $(ARGS)
@@ -16,26 +16,37 @@ image: .venv/ready ## build an image: TARGET=cuda, ARGS="--src . --tag mine"
 push: .venv/ready ## push an image to ECR: TARGET=cuda, ARGS="--region us-west-2"
 	@$(NOX) -s push -- $(TARGET) $(ARGS)
 
-smoke: .venv/ready ## prove an image: TARGET=cuda, ARGS="--tier cpu"
+smoke: .venv/ready ## smoke-test an image: TARGET=cuda, ARGS="--tier cpu"
 	@$(NOX) -s smoke -- $(TARGET) $(ARGS)
 
 demo: .venv/ready ## build cuda, then rehearse GRPO on two nodes into runs/demo/
 	@$(NOX) -s demo
 
-bench: .venv/ready ## measure rlbake beside the alternatives: ARGS="cluster --runs 5"
+bench: .venv/ready ## compare rlbake with the alternatives: ARGS="cluster --runs 5"
 	@$(NOX) -s bench -- $(ARGS)
 
-test-fast: .venv/ready ## ruff, mypy and the tests that need no Docker
+test-fast: .venv/ready ## lint, types and the tests that need no Docker
 	@$(NOX) -s lint test-fast -- $(ARGS)
 
-test: .venv/ready ## test-fast, clusters of slim containers and one cuda rehearsal
-	@$(NOX) -s lint test -- $(ARGS)
+test-py310: .venv/ready ## rlboot's tests on Python 3.10
+	@$(NOX) -s test-py310 -- $(ARGS)
+
+test-docker: .venv/ready ## clusters of slim containers and one cuda rehearsal
+	@$(NOX) -s test-docker -- $(ARGS)
+
+test: .venv/ready ## test-fast, test-py310 and test-docker
+	@$(NOX) -s lint test-py310
+	@$(NOX) -s test -- $(ARGS)
 
 test-all: .venv/ready ## every test, the long ones too
-	@$(NOX) -s lint test-all -- $(ARGS)
+	@$(NOX) -s lint test-py310
+	@$(NOX) -s test-all -- $(ARGS)
+
+coverage: .venv/ready ## the tests that need no Docker, with coverage of subprocesses too
+	@$(NOX) -s coverage -- $(ARGS)
 
 clean: ## remove the virtual environment and the tools' caches
-	rm -rf .venv .nox .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+	rm -rf .venv .nox .cov .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache dist
 
 .venv/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

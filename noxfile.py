@@ -1,14 +1,18 @@
 """The sessions behind the Makefile. They run in the environment that holds nox: Make's .venv."""
 
+import asyncio
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import nox
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "test-fast"]
 nox.options.stop_on_first_error = True
+
+PYTHON_310 = Path(".nox/python3.10").absolute()
 
 
 def run(session: nox.Session, module: str, *arguments: str) -> None:
@@ -30,7 +34,7 @@ def push(session: nox.Session) -> None:
 
 @nox.session
 def smoke(session: nox.Session) -> None:
-    """Prove an image; the arguments are those of `rlbake smoke`."""
+    """Smoke-test an image; the arguments are those of `rlbake smoke`."""
     run(session, "rlbake", "smoke", *session.posargs)
 
 
@@ -51,22 +55,69 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check style, types, and that the committed Dockerfiles match their templates."""
+    """Check style, types, import layers, and that the committed Dockerfiles match their templates."""
     run(session, "ruff", "check")
     run(session, "ruff", "format", "--check")
     run(session, "mypy")
+    session.run(Path(sys.executable).with_name("lint-imports"))
     run(session, "rlbake", "render", "--check")
 
 
 @nox.session(name="test-fast")
 def test_fast(session: nox.Session) -> None:
-    """Run the tests that need no Docker."""
-    run(session, "pytest", "-m", "not docker and not long", *session.posargs)
+    """Run the tests that need no Docker, with coverage of the test processes only."""
+    run_fast_tests(session, "without the programs that tests start (`make coverage` adds them)")
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run the tests that need no Docker, with coverage of subprocesses too. This is much slower."""
+    session.env["COVERAGE_PATCH"] = "subprocess"
+    run_fast_tests(session, "with subprocesses")
+
+
+def run_fast_tests(session: nox.Session, scope: str) -> None:
+    options = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", "--cov", "--cov-report=html"]
+    run(session, "pytest", "-m", "not docker and not long", *options, *session.posargs)
+    total = session.run(sys.executable, "-m", "coverage", "report", "--format=total", silent=True, log=False)
+    session.log(f"Line coverage is {str(total).strip()}%, {scope}. See .cov/html/index.html")
+
+
+@nox.session(name="test-py310")
+def test_py310(session: nox.Session) -> None:
+    """Run rlboot's tests on Python 3.10, the oldest that it supports."""
+    python, ready = PYTHON_310 / "bin/python", PYTHON_310 / "ready"
+    tools = ["pytest==9.2.0", "hypothesis==6.168.5"]  # later versions of hypothesis need Python 3.11
+    if not ready.exists() or ready.read_text().split() != tools:
+        session.log(f"Installing Python 3.10 from conda-forge into {PYTHON_310}")
+        shutil.rmtree(PYTHON_310, ignore_errors=True)
+        install_from_conda_forge("python 3.10.*", PYTHON_310)
+        run(session, "pip", f"--python={python}", "install", "--quiet", "--disable-pip-version-check", *tools)
+        # Not PYTHONPATH, since the tests start rlboot with an empty environment.
+        (PYTHON_310 / "lib/python3.10/site-packages/rlboot.pth").write_text(f"{Path('entrypoint').absolute()}\n")
+        ready.write_text(" ".join(tools))
+    session.run(python, "-m", "pytest", "tests/boot", *session.posargs)
+
+
+def install_from_conda_forge(spec: str, prefix: Path) -> None:
+    import rattler
+
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS")
+    channel = rattler.Channel("conda-forge", rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else None)
+    records = asyncio.run(rattler.solve([channel], [spec], virtual_packages=rattler.VirtualPackage.detect()))
+    asyncio.run(rattler.install(records, prefix, show_progress=False))
+
+
+@nox.session(name="test-docker")
+def test_docker(session: nox.Session) -> None:
+    """Run the tests that need Docker, except the long ones."""
+    run(session, "rlbake", "doctor")
+    run(session, "pytest", "-m", "docker and not long", *session.posargs)
 
 
 @nox.session
 def test(session: nox.Session) -> None:
-    """Run what CI runs."""
+    """Run every test except the long ones."""
     run(session, "rlbake", "doctor")
     run(session, "pytest", "-m", "not long", *session.posargs)
 

@@ -1,3 +1,5 @@
+"""tests/boot also runs on Python 3.10 without rlbake, so nothing imported here may need rlbake or its libraries."""
+
 import os
 import secrets
 
@@ -5,7 +7,6 @@ import pytest
 from hypothesis import settings
 
 from support import aws, packages
-from support.images import build
 from support.programs import run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -28,20 +29,27 @@ def no_aws_by_accident(monkeypatch):
 
 @pytest.fixture
 def moto(monkeypatch):
+    pytest.importorskip("moto")
     with aws.moto() as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
         yield server
 
 
+def built(target):
+    from support.images import build
+
+    return build(target).stdout.strip()
+
+
 @pytest.fixture(scope="session")
 def slim():
-    return build("slim").stdout.strip()
+    return built("slim")
 
 
 @pytest.fixture(scope="session")
 def cuda():
-    return build("cuda").stdout.strip()
+    return built("cuda")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       gpu_target:
-        description: Also prove this target on a self-hosted GPU runner
+        description: Also smoke-test this target on a self-hosted GPU runner
         type: choice
         options: [none, cuda, cuda-sglang, rocm, rocm-sglang]
 
@@ -19,7 +19,23 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test:
+  # `fast` and `docker` together run what `make test` runs.
+  fast:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: make test-fast
+      - run: make test-py310
+      - uses: actions/upload-artifact@v4
+        with:
+          name: coverage
+          path: .cov/html/
+          include-hidden-files: true
+
+  docker:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
@@ -28,7 +44,7 @@ jobs:
           persist-credentials: false
       - name: Make room for the cuda image
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
-      - run: .ci/run
+      - run: make test-docker
 
   # Only by hand, so that a pull request can never run code on your own machine.
   gpu:

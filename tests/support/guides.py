@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.programs import ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def _commands(page):
@@ -22,6 +22,7 @@ SHOWN = [(page.name, command) for page in PAGES for command in _commands(page)]
 # Who runs each. The first pattern that matches `PAGE: COMMAND` decides.
 RUNNERS = {
     r"README.md: make demo": "demo",
+    r"README.md: rlbake run cuda": "nobody: the demo runs the same job",
     r"README.md: (make image|rlbake (smoke|check|run))": "walk",
     r".*: (rlbake|make) push": "push",
     r".*: rlbake submit PLATFORM": "nobody: it is a synopsis",
@@ -35,9 +36,9 @@ RUNNERS = {
     r"recipes.md: grpo.sh": "recipe",
     r".*: make bench": "bench",
     r".*: rlbake lock": "lock",
-    r".*: (make test|.venv/bin/pytest)": "nobody: it is these tests",
+    r".*: (make (test|coverage)|.venv/bin/(pytest|pre-commit))": "nobody: it is these tests",
     r".*: docker run --(gpus|device)": "nobody: it needs GPUs",
-    r".*: (export |\$EDITOR)": "nobody: it is not rlbake's",
+    r".*: (export |\$EDITOR|pip install)": "nobody: it is not rlbake's",
 }
 
 
