@@ -6,17 +6,17 @@ repos:
         name: ruff check
         entry: .venv/bin/ruff check --force-exclude
         language: system
-        types: [python]
+        files: \.py$
       - id: ruff-format
         name: ruff format
         entry: .venv/bin/ruff format --force-exclude
         language: system
-        types: [python]
+        files: \.py$
       - id: mypy
         name: mypy
         entry: .venv/bin/mypy
         language: system
-        types: [python]
+        files: \.py$
         pass_filenames: false
       - id: lint-imports
         name: import layers

@@ -8,7 +8,7 @@ NOX := .venv/bin/nox
 .PHONY: help image push smoke demo bench test-fast test-py310 test-docker test test-all coverage clean
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 image: .venv/ready ## build an image: TARGET=cuda, ARGS="--src . --tag mine"
 	@$(NOX) -s image -- $(TARGET) $(ARGS)
@@ -42,8 +42,8 @@ test-all: .venv/ready ## every test, the long ones too
 	@$(NOX) -s lint test-py310
 	@$(NOX) -s test-all -- $(ARGS)
 
-coverage: .venv/ready ## the tests that need no Docker, with coverage of subprocesses too
-	@$(NOX) -s coverage -- $(ARGS)
+coverage: .venv/ready ## test-fast, with a coverage report in .cov/html/
+	@$(NOX) -s lint coverage -- $(ARGS)
 
 clean: ## remove the virtual environment and the tools' caches
 	rm -rf .venv .nox .cov .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache dist

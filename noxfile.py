@@ -13,6 +13,7 @@ nox.options.sessions = ["lint", "test-fast"]
 nox.options.stop_on_first_error = True
 
 PYTHON_310 = Path(".nox/python3.10").absolute()
+FAST_TESTS = ("-m", "not docker and not long", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
 
 
 def run(session: nox.Session, module: str, *arguments: str) -> None:
@@ -65,22 +66,17 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(name="test-fast")
 def test_fast(session: nox.Session) -> None:
-    """Run the tests that need no Docker, with coverage of the test processes only."""
-    run_fast_tests(session, "without the programs that tests start (`make coverage` adds them)")
+    """Run the tests that need no Docker."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or every rlbake that a test starts compiles its source again
+    run(session, "pytest", *FAST_TESTS, *session.posargs)
 
 
 @nox.session
 def coverage(session: nox.Session) -> None:
-    """Run the tests that need no Docker, with coverage of subprocesses too. This is much slower."""
-    session.env["COVERAGE_PATCH"] = "subprocess"
-    run_fast_tests(session, "with subprocesses")
-
-
-def run_fast_tests(session: nox.Session, scope: str) -> None:
-    options = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", "--cov", "--cov-report=html"]
-    run(session, "pytest", "-m", "not docker and not long", *options, *session.posargs)
+    """Run the tests that need no Docker, and report their coverage. Measuring it takes too long for test-fast."""
+    run(session, "pytest", *FAST_TESTS, "--cov", "--cov-report=html", *session.posargs)
     total = session.run(sys.executable, "-m", "coverage", "report", "--format=total", silent=True, log=False)
-    session.log(f"Line coverage is {str(total).strip()}%, {scope}. See .cov/html/index.html")
+    session.log(f"Line coverage of src and entrypoint is {str(total).strip()}%. See .cov/html/index.html")
 
 
 @nox.session(name="test-py310")

@@ -22,12 +22,12 @@ jobs:
   # `fast` and `docker` together run what `make test` runs.
   fast:
     runs-on: ubuntu-24.04
-    timeout-minutes: 15
+    timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: make test-fast
+      - run: make coverage
       - run: make test-py310
       - uses: actions/upload-artifact@v4
         with:
