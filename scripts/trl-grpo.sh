@@ -13,10 +13,10 @@ is_overridden() { [[ $given == *" $1"[\ =]* ]]; }
 source "$lib/inputs.sh"
 
 ranks=${RLBOOT_TRAINER_RANKS:?is not set. Run this under rlboot, in the cuda-trl image.}
-! is_overridden --config || refuse 64 "its flags would hide those of --config. Give that to python -m trl.scripts.grpo."
+! is_overridden --config || refuse 64 "the recipe's flags would override those in --config. Pass --config to python -m trl.scripts.grpo."
 require "$data/train.parquet" "$data_key" "Bake data in with --dataset, or set DATA to a folder that has one."
 
-# About 64 prompts a step, with 8 answers each. Any number of ranks then holds whole groups.
+# About 64 prompts a step, with 8 answers each. Any number of ranks then holds complete groups.
 flags=(
     --model_name_or_path="$model" --dataset_name="$data" --reward_funcs=rltrain.trl.rewards.final_answer
     --num_generations=8 --per_device_train_batch_size=8 --gradient_accumulation_steps=$(((64 + ranks - 1) / ranks))

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# How every recipe finds its $model and $data. It first defines is_overridden, and its trainer's keys for the two.
+# How every recipe finds its $model and $data. The recipe first defines is_overridden, $model_key and $data_key.
 
 tiny=/opt/rlbake/rehearsal
 
@@ -11,7 +11,7 @@ refuse() {
     exit "$1"
 }
 
-# baked VARIABLE PATHS KEY: the value of VARIABLE, which may name one of the baked PATHS. Unset, it is the only one.
+# baked VARIABLE PATHS KEY: the value of VARIABLE, which may name one of the baked PATHS. If it is unset, the only path.
 baked() {
     local given=${!1:-} paths path
     IFS=: read -ra paths <<<"$2"
@@ -28,7 +28,7 @@ baked() {
 # Under `rlbake check`, it may be one that the platform will mount.
 require() { [[ -f $1 || -n ${RLBOOT_CHECK:-} ]] || is_overridden "$2" || refuse 64 "${1%/*} has no ${1##*/}. $3"; }
 
-# SageMaker's channels come before what was baked in.
+# SageMaker's channels take precedence over what was baked in.
 MODEL=${MODEL:-${RLBOOT_VLLM_MODEL:-${SM_CHANNEL_MODEL:-}}}
 test_channel=${SM_CHANNEL_TEST:-${SM_CHANNEL_VALIDATION:-${SM_CHANNEL_VAL:-}}}
 [[ -z ${DATA:-} ]] || test_channel=

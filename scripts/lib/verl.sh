@@ -10,10 +10,10 @@ model_key=actor_rollout_ref.model.path data_key=data.train_files
 is_overridden() { [[ " ${overrides[*]}" == *[\ +]"$1"=* ]]; }
 source "$(dirname "${BASH_SOURCE[0]}")/inputs.sh"
 
-# Text as Hydra reads it, whatever spaces, commas or quotes it holds. Backslashes double before what is escaped.
+# quoted TEXT: TEXT as one Hydra value. Python starts only for the rare text that needs escaping.
 quoted() {
-    local interpolation='s/(\\*)\$\{/\1\1\\${/g' quote='s/(\\*)\x27/\1\1\\\x27/g' at_the_end='s/(\\+)$/\1\1/'
-    printf "'%s'" "$(sed -E -e "$interpolation" -e "$quote" -e "$at_the_end" <<<"$1")"
+    [[ $1 == *[\\\'\$]* ]] || { printf "'%s'" "$1" && return; }
+    python3 -c 'import sys; from rltrain.verl.config import literal; print(literal(sys.argv[1]))' "$1"
 }
 
 # batch PROMPTS [UPDATES]: each step makes UPDATES updates of PROMPTS, rounded up to divide among the GPUs.
@@ -22,7 +22,7 @@ batch() {
     settings+=(actor_rollout_ref.actor.ppo_mini_batch_size="$prompts" data.train_batch_size=$((prompts * ${2:-1})))
 }
 
-# parquet_in FOLDER SPLIT: SPLIT.parquet. Where each split has a channel of its own, its only parquet file will do.
+# parquet_in FOLDER SPLIT: SPLIT.parquet. Where each split has a channel of its own, the folder's only parquet file.
 parquet_in() {
     local files=("$1"/*.parquet)
     if [[ -n $test_channel && ${#files[@]} == 1 && -f ${files[0]} ]]; then
@@ -45,7 +45,7 @@ train() {
     require "$test_file" data.val_files "$fix"
     require_model "$model" actor_rollout_ref.model.path
 
-    # Unset, the engine wants room for the model's whole context, and may not start.
+    # Unset, the engine reserves memory for the model's full context, and may not start.
     prompt=$(setting data.max_prompt_length) response=$(setting data.max_response_length)
     if [[ $prompt:$response =~ ^[1-9][0-9]*:[1-9][0-9]*$ ]]; then
         settings+=(actor_rollout_ref.rollout.max_model_len=$((prompt + response)))
@@ -73,7 +73,7 @@ settings=(
     trainer.default_local_dir="$(quoted "${CHECKPOINTS:-/opt/ml/checkpoints}")"
     trainer.save_freq=20 # and at the last step
     trainer.max_actor_ckpt_to_keep=2
-    # hf_model adds a whole model, which loads even when the shards lie on different nodes' disks.
+    # hf_model adds an unsharded model, which loads even when the shards are on different nodes' disks.
     actor_rollout_ref.actor.checkpoint.save_contents="[model,optimizer,extra,hf_model]"
 
     data.train_files="$(quoted "$train_file")"
@@ -85,7 +85,7 @@ settings=(
     actor_rollout_ref.model.path="$(quoted "$model")"
     actor_rollout_ref.actor.strategy=fsdp2
     actor_rollout_ref.actor.optim.lr=1e-6
-    # Micro batches are cut by tokens, so no size has to divide another.
+    # Micro batches are split by tokens, so no size has to divide another.
     actor_rollout_ref.actor.use_dynamic_bsz=True
     actor_rollout_ref.actor.ppo_max_token_len_per_gpu=8192
 

@@ -16,9 +16,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from rltrain.verl.spelling import respelled
+from rltrain.verl.config_keys import current_key
 
-_STOCK = "ppo_trainer"
+_DEFAULT_CONFIG = "ppo_trainer"
 _ABSENT = object()
 
 
@@ -27,8 +27,8 @@ class NotACountError(Exception):
 
 
 @dataclass(frozen=True)
-class Given:
-    """One override, and how Hydra took it."""
+class Override:
+    """One command-line override, and Hydra's error if it rejected it."""
 
     text: str
     key: str
@@ -39,22 +39,22 @@ class Given:
 class Config:
     def __init__(self, arguments: Sequence[str], verl: Path) -> None:
         flags, self._overrides = _split(arguments)
-        self._stock_folder = verl / "trainer/config"
+        self._default_folder = verl / "trainer/config"
         self._flags = [f"--{flag.replace('_', '-')}={value}" for flag, value in vars(flags).items() if value]
-        self._name = (flags.config_name or _STOCK).removesuffix(".yaml")
+        self._name = (flags.config_name or _DEFAULT_CONFIG).removesuffix(".yaml")
         self._folders = [verl / "trainer" / (flags.config_path or "config")]
         self._folders += [Path(flags.config_dir).absolute()] if flags.config_dir else []
         self._parser = OverridesParser.create()
         self._groups = [text for text in self._overrides if self._chooses_a_group(text)]
         self._tree = self._compose()
-        self.given = [self._take(text) for text in self._overrides if text not in self._groups]
+        self.parsed = [self._try_override(text) for text in self._overrides if text not in self._groups]
 
     @property
     def arguments(self) -> list[str]:
         return [*self._flags, *self._overrides]
 
     def __getitem__(self, key: str) -> Any:
-        """As plain data. What is absent, or mandatory and unset, is None."""
+        """The value as plain data. None if the key is absent, or mandatory and unset."""
         value = OmegaConf.select(self._tree, key)
         return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
@@ -72,22 +72,25 @@ class Config:
         return _leaves(OmegaConf.to_container(self._tree), "")
 
     def written(self, key: str) -> Any:
-        """With its ${…} as they stand."""
+        """The value with its ${…} unresolved."""
         return _written(self._tree, key)
 
     def is_set(self, key: str) -> bool:
-        """By the user: in an argument, or in YAML of their own."""
-        if any(f"{key}.".startswith(f"{given.key}.") and key.rpartition(".")[2] in given.text for given in self.given):
+        """Whether the user set the key, in an argument or in their own YAML."""
+        if any(
+            f"{key}.".startswith(f"{override.key}.") and key.rpartition(".")[2] in override.text
+            for override in self.parsed
+        ):
             return True
-        if self._primary == self._stock_folder / f"{_STOCK}.yaml" and not self._groups:
+        if self._primary == self._default_folder / f"{_DEFAULT_CONFIG}.yaml" and not self._groups:
             return False
-        is_own_file = self._primary.parent != self._stock_folder
+        is_own_file = self._primary.parent != self._default_folder
         is_in_it = is_own_file and _written(OmegaConf.load(self._primary), key) is not _ABSENT
-        return is_in_it or self.written(key) != _written(self._stock, key)
+        return is_in_it or self.written(key) != _written(self._defaults, key)
 
     def put(self, key: str, value: object) -> str:
         """Add an override, and return it."""
-        text = f"{key}={_literal(value)}"
+        text = f"{key}={literal(value)}"
         self._apply(f"++{text}")
         self._overrides.append(f"++{text}")
         return text
@@ -98,38 +101,38 @@ class Config:
         return next(filter(Path.is_file, files), files[0])
 
     @cached_property
-    def _stock(self) -> Any:
-        with hydra.initialize_config_dir(str(self._stock_folder), version_base=None):
-            return hydra.compose(_STOCK)
+    def _defaults(self) -> Any:
+        with hydra.initialize_config_dir(str(self._default_folder), version_base=None):
+            return hydra.compose(_DEFAULT_CONFIG)
 
     def _chooses_a_group(self, text: str) -> bool:
-        key, folders = _key_of(text), (*self._folders, self._stock_folder)
+        key, folders = _key_of(text), (*self._folders, self._default_folder)
         names_a_folder = key.isidentifier() and "={" not in text and any((each / key).is_dir() for each in folders)
         return names_a_folder or bool(re.search(r"[@/]|^hydra\.", key))
 
     def _compose(self) -> Any:
         home = next((folder for folder in self._folders if folder in self._primary.parents), self._folders[0])
         others = [f"file://{folder}" for folder in self._folders if folder != home]
-        search = [f"hydra.searchpath={_literal(others)}"] if others else []
+        search = [f"hydra.searchpath={literal(others)}"] if others else []
         with hydra.initialize_config_dir(str(home), version_base=None):
             return hydra.compose(self._name, [*search, *self._groups])
 
-    def _take(self, text: str) -> Given:
-        """One at a time, because Hydra stops at the first that it rejects. A rejected one still counts, as meant."""
+    def _try_override(self, text: str) -> Override:
+        """Hydra stops at the first override that it rejects. So apply each alone, and a rejected one as intended."""
         key = _key_of(text)
         parts = key.split(".")
         adds = next((path for n in range(len(parts)) if (path := ".".join(parts[: n + 1])) not in self), "")
         try:
             self._apply(text)
         except HydraException as error:
-            if (meant := key if not adds else respelled(key)) and meant in self:
+            if (meant := key if not adds else current_key(key)) and meant in self:
                 with suppress(HydraException):
                     self._apply(f"++{meant}={text.partition('=')[2]}")
-            return Given(text, key, str(error).strip().splitlines()[0], adds)
-        return Given(text, key, adds=adds)
+            return Override(text, key, str(error).strip().splitlines()[0], adds)
+        return Override(text, key, adds=adds)
 
     def _apply(self, text: str) -> None:
-        # Private, but composing afresh for each mistake would take half a second each.
+        # Private, but composing again for each mistake would take half a second each.
         ConfigLoaderImpl._apply_overrides_to_config(self._parser.parse_overrides([text]), self._tree)
 
 
@@ -162,10 +165,10 @@ def _leaves(node: Any, path: str) -> Iterator[str]:
         yield path
 
 
-def _literal(value: object) -> str:
-    """As Hydra's command line spells it."""
+def literal(value: object) -> str:
+    """The value in Hydra's command-line syntax. The recipes use this too."""
     if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
+        return f"[{','.join(map(literal, value))}]"
     if not isinstance(value, str):
         return "null" if value is None else str(value)
     if re.fullmatch(r"[a-z/][\w./-]*", value, re.ASCII) and value.lower() not in (

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rltrain.verl.place import Place
+from rltrain.verl.cluster_view import ClusterView
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ def is_hub_id(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name))
 
 
-def find(name: str, overrides: Mapping[str, Any], place: Place) -> Model | None:
-    folder = place.path(name)
+def find(name: str, overrides: Mapping[str, Any], cluster: ClusterView) -> Model | None:
+    folder = cluster.path(name)
     if folder.is_dir():
         file, has_weights = (
             folder / "config.json",
             any(path.suffix in (".safetensors", ".bin") for path in folder.iterdir()),
         )
-    elif is_hub_id(name) and (fetched := _from_the_hub(name, may_download=place.nodes is not None)):
+    elif is_hub_id(name) and (fetched := _from_the_hub(name, may_download=cluster.nodes is not None)):
         file, has_weights = fetched, True
     else:
         return None
@@ -69,6 +69,6 @@ def find(name: str, overrides: Mapping[str, Any], place: Place) -> Model | None:
 def _from_the_hub(name: str, *, may_download: bool) -> Path | None:
     import huggingface_hub
 
-    with suppress(Exception):  # the trainer has better words for whatever this is
+    with suppress(Exception):  # the trainer will report the error itself
         return Path(huggingface_hub.hf_hub_download(name, "config.json", local_files_only=not may_download))
     return None

@@ -1,4 +1,4 @@
-"""Reach every node's own disk, through Ray."""
+"""Run functions on the cluster's nodes and copy files between them, through Ray."""
 
 import logging
 import os
@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-# Together these bound the memory that carrying takes, whatever the size of the files.
-_PIECE = 16 * 1024 * 1024
-_FILES_AT_ONCE = 8
-_SECONDS_FOR_A_CALL = 900
+# Together these bound the memory that copying takes, whatever the size of the files.
+_CHUNK_BYTES = 16 * 1024 * 1024
+_PARALLEL_COPIES = 8
+_CALL_TIMEOUT = 900
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileTransfer:
     source: Node
     path: Path
     size: int
@@ -37,11 +37,11 @@ class Parcel:
 
 class Nodes:
     def __init__(self) -> None:
-        """For a process that is connected already."""
-        import ray  # it takes a second, which `rlbake check` should not pay
+        """The process must already be connected to Ray."""
+        import ray  # here, because it takes a second, and `rlbake check` does not need it
 
         self._ray = ray
-        self._task = ray.remote(num_cpus=0, max_retries=0)(_call)
+        self._task = ray.remote(num_cpus=0, max_retries=0)(rlboot_call)
         found = [
             Node(n["NodeID"], n["NodeManagerAddress"], int(n["Resources"].get("GPU", 0)), n["Resources"].get("CPU", 0))
             for n in ray.nodes()
@@ -68,43 +68,44 @@ class Nodes:
 
     def each(self, function: Callable[..., Result], *arguments: object) -> dict[Node, Result]:
         calls = [self._start(node, function, *arguments) for node in self.all]
-        return dict(zip(self.all, self._ray.get(calls, timeout=_SECONDS_FOR_A_CALL), strict=True))
+        return dict(zip(self.all, self._ray.get(calls, timeout=_CALL_TIMEOUT), strict=True))
 
     def on(self, node: Node, function: Callable[..., Result], *arguments: object) -> Result:
-        result: Result = self._ray.get(self._start(node, function, *arguments), timeout=_SECONDS_FOR_A_CALL)
+        result: Result = self._ray.get(self._start(node, function, *arguments), timeout=_CALL_TIMEOUT)
         return result
 
-    def carry(self, parcels: Iterable[Parcel]) -> None:
-        """Each file appears whole or not at all."""
-        threads = ThreadPoolExecutor(_FILES_AT_ONCE)
+    def copy_files(self, transfers: Iterable[FileTransfer]) -> None:
+        """Each file appears complete or not at all."""
+        threads = ThreadPoolExecutor(_PARALLEL_COPIES)
         try:
-            list(threads.map(self._carry, parcels))
+            list(threads.map(self._copy, transfers))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _carry(self, parcel: Parcel) -> None:
-        partial = parcel.new_path.with_name(f".{parcel.new_path.name}.{parcel.destination.id[:8]}")
-        for offset in range(0, parcel.size or 1, _PIECE):
-            piece = self._start(parcel.source, _read, parcel.path, offset)  # it never passes through this process
-            self.on(parcel.destination, _write, partial, offset, piece)
-        self.on(parcel.destination, os.replace, partial, parcel.new_path)
+    def _copy(self, transfer: FileTransfer) -> None:
+        partial = transfer.new_path.with_name(f".{transfer.new_path.name}.{transfer.destination.id[:8]}")
+        for offset in range(0, transfer.size or 1, _CHUNK_BYTES):
+            chunk = self._start(transfer.source, _read, transfer.path, offset)  # it never passes through this process
+            self.on(transfer.destination, _write, partial, offset, chunk)
+        self.on(transfer.destination, os.replace, partial, transfer.new_path)
 
     def _start(self, node: Node, function: Callable[..., object], *arguments: object) -> Any:
         there = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
         return self._task.options(scheduling_strategy=there).remote(function, *arguments)
 
 
-def _call(function: Callable[..., Result], *arguments: object) -> Result:
+def rlboot_call(function: Callable[..., Result], *arguments: object) -> Result:
+    """rlboot ignores Ray tasks of this name when it looks for idle nodes."""
     return function(*arguments)
 
 
 def _read(path: Path, offset: int) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
-        return file.read(_PIECE)
+        return file.read(_CHUNK_BYTES)
 
 
-def _write(path: Path, offset: int, piece: bytes) -> None:
+def _write(path: Path, offset: int, chunk: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab" if offset else "wb") as file:
-        file.write(piece)
+        file.write(chunk)

@@ -1,4 +1,4 @@
-"""verl, as the launcher sees it."""
+"""The launcher's planner for verl."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from rlboot.specs.events import NotExported
 from rlboot.specs.findings import NOT_CHECKED, WARNING, Finding
 from rlboot.specs.settings import Settings
 from rltrain.plan import Plan
+from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.nodes import Nodes
-from rltrain.verl.place import Place
-from rltrain.verl.source import READ, Verl
+from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
 _PRINTING_FLAGS = ("--cfg", "-c", "--help", "-h", "--hydra-help", "--info", "-i", "--version", "--shell-completion")
-# With any of these, rlboot promises no model.
-_WANTS_NO_MODEL = re.compile(r"\+*trainer\.(save_freq=(-\d+|0)|val_only=true)|--multirun|-m", re.IGNORECASE)
+# With any of these, no model is due.
+_WANTS_NO_MODEL = re.compile(r"trainer\.(save_freq=(-\d+|0)|val_only=true)|--multirun|-m", re.IGNORECASE)
 
 
 class VerlPlanner:
@@ -26,28 +26,29 @@ class VerlPlanner:
         return any(word.partition("=")[0] in _PRINTING_FLAGS for word in arguments)
 
     def plan(self, program: str, arguments: Sequence[str]) -> Plan:
-        verl = self._verl = Verl.behind(program)
+        verl = self._verl = Verl.locate(program)
         from rltrain.verl import plan  # it needs Hydra, which an image for another trainer lacks
 
         if "RLBOOT_CHECK" in os.environ:
-            return plan.make(arguments, verl, Place.imagined(os.environ))
+            return plan.make(arguments, verl, ClusterView.simulated(os.environ))
         with Nodes.connected() as nodes:
-            return plan.make(arguments, verl, Place.real(nodes, os.environ))
+            return plan.make(arguments, verl, ClusterView.real(nodes, os.environ))
 
     def as_written(self, arguments: Sequence[str], reason: str) -> Plan:
         kind = NOT_CHECKED if "RLBOOT_CHECK" in os.environ else WARNING
-        sequel = "The trainer runs as it was written, and no model is exported."
+        outcome = "The trainer runs with its arguments unchanged, and no model is exported."
         no_model = NotExported(
             f"rlboot could not prepare the launch ({reason})",
             "Any checkpoints are where the trainer saved them. RLBOOT_SKIP=export accepts a job with no model.",
-            was_due=self._promises_a_model(arguments),
+            was_due=self._is_model_due(arguments),
         )
-        finding = Finding(kind, f"Could not prepare the launch. {reason}", sequel)
+        finding = Finding(kind, f"Could not prepare the launch. {reason}", outcome)
         return Plan(arguments, (finding,), no_model, is_checked=False)
 
-    def _promises_a_model(self, arguments: Sequence[str]) -> bool:
-        if "export" in Settings.read(os.environ).skip or any(map(_WANTS_NO_MODEL.fullmatch, arguments)):
+    def _is_model_due(self, arguments: Sequence[str]) -> bool:
+        last = {word.lstrip("+").partition("=")[0]: word.lstrip("+") for word in arguments}  # the last value wins
+        if "export" in Settings.read(os.environ).skip or any(map(_WANTS_NO_MODEL.fullmatch, last.values())):
             return False
         with suppress(OSError):
-            return self._verl is not None and self._verl.version == READ
+            return self._verl is not None and self._verl.version == SUPPORTED_VERSION
         return False

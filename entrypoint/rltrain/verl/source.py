@@ -1,4 +1,4 @@
-"""What can be read from the source of the verl that the trainer will import. Importing it would import torch."""
+"""Read the source of the verl that the trainer will use, without importing it: that would import torch."""
 
 import ast
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-READ = "0.9.1"  # the version whose source the rules come from
+SUPPORTED_VERSION = "0.9.1"  # the version whose source the rules come from
 _CONFIG_CLASSES = ("base_config.py", "workers/config/*.py")
 
 
@@ -15,7 +15,7 @@ class Verl:
     folder: Path
 
     @classmethod
-    def behind(cls, program: str) -> "Verl":
+    def locate(cls, program: str) -> "Verl":
         """`program` is the trainer's module, or its file."""
         if program.endswith(".py"):
             return cls(Path(program).resolve().parents[1])
@@ -28,7 +28,7 @@ class Verl:
         return (self.folder / "version/version").read_text().strip()
 
     def fields_of(self, name: str) -> set[str] | None:
-        """What one of verl's configuration classes takes, or None if that cannot be told."""
+        """The fields of one of verl's configuration classes, or None if they are unknown."""
         if not (definition := self._classes.get(name)):
             return None
         fields = {ast.unparse(line.target) for line in definition.body if isinstance(line, ast.AnnAssign)}
@@ -38,7 +38,7 @@ class Verl:
             fields |= inherited
         return fields
 
-    def rewards(self, data_source: str) -> bool:
+    def has_reward_for(self, data_source: str) -> bool:
         """Whether verl's own reward function has a branch for this source: a chain of `if`, which ends in `raise`."""
         branch: ast.stmt = self._first_reward_branch
         while isinstance(branch, ast.If):

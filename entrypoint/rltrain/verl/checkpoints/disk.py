@@ -1,18 +1,22 @@
-"""One node's view of a folder of checkpoints. Several nodes may do the same to a shared one, at the same time."""
+"""One node's view of a checkpoint folder. If the folder is shared, several nodes may call these at the same time."""
 
-import json
+import errno
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import safetensors
+
+from rlboot.util.files import write_error
+
 TRACKER = "latest_checkpointed_iteration.txt"
+DATALOADER = "data.pt"  # verl's controller writes it after every rank has written its shards
 ROLES = ("actor", "critic")
-_STEP, _SET_ASIDE = "global_step_", "incomplete_step_"
+_STEP, _INCOMPLETE = "global_step_", "incomplete_step_"
 
 
 def step_folder(folder: Path, step: int) -> Path:
@@ -25,8 +29,14 @@ def steps(folder: Path, prefix: str = _STEP) -> set[int]:
     }
 
 
+def finished_steps(folder: Path) -> dict[int, int]:
+    """The steps whose data.pt is on this node, each with a stamp that changes if the step is saved again."""
+    paths = {step: step_folder(folder, step) / DATALOADER for step in steps(folder)}
+    return {step: path.stat().st_mtime_ns for step, path in paths.items() if path.exists()}
+
+
 def other_runs(folder: Path) -> list[str]:
-    """Where verl has saved, at or a little below a folder."""
+    """The folders that hold checkpoints, up to three levels below this one."""
     return sorted({str(path.parent) for depth in range(4) for path in folder.glob("*/" * depth + f"{_STEP}*")})
 
 
@@ -36,17 +46,8 @@ def tracker(folder: Path) -> int | None:
     return None
 
 
-def tracked_at(folder: Path) -> float:
-    return 0 if tracker(folder) is None else (folder / TRACKER).stat().st_mtime
-
-
-def saved_at(step: Path) -> float:
-    """The controller writes this file when every rank has written its own."""
-    return (step / "data.pt").stat().st_mtime if (step / "data.pt").exists() else 0
-
-
 def files(step: Path) -> dict[str, int | None]:
-    """Each one's size, or None if it was cut short."""
+    """Each file's size, or None if it is truncated."""
     found = {path.relative_to(step): path for path in step.rglob("*") if path.is_file()}
     return {
         str(name): path.stat().st_size if _is_intact(path) else None
@@ -59,34 +60,38 @@ def size_of(step: Path) -> int:
     return sum(path.stat().st_size for path in step.rglob("*") if path.is_file() and f"{step}/." not in str(path))
 
 
-def room(folder: Path) -> int:
-    """Free bytes, or 0 where nothing can be written. It creates no folder."""
-    with suppress(OSError):
-        existing = next(path for path in (folder, *folder.parents) if path.exists())
-        tempfile.TemporaryFile(dir=existing).close()
-        return shutil.disk_usage(existing).free or 1  # some network disks never tell
-    return 0
+def free_bytes(folder: Path) -> int:
+    """0 if nothing can be written there. This creates no folder."""
+    if write_error(folder):
+        return 0
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return shutil.disk_usage(existing).free or 1  # some network disks always report 0
 
 
-def point_at(folder: Path, step: int) -> None:
-    """verl's controller may land on any node, and looks there for these two."""
+def is_read_only(folder: Path) -> bool:
+    """A full disk is not: the checkpoints on it are still the ones to resume from."""
+    return write_error(folder) not in (None, os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+
+
+def set_tracker(folder: Path, step: int) -> None:
+    """verl's controller may start on any node, and needs both the tracker and the step's folder there."""
     step_folder(folder, step).mkdir(parents=True, exist_ok=True)
     if tracker(folder) != step:
         (folder / TRACKER).write_text(str(step))
 
 
-def set_aside(folder: Path, broken: Collection[int]) -> None:
-    """So that a later save of the same step cannot mix with what is left of this one."""
-    for step in steps(folder).intersection(broken):
-        shutil.rmtree(aside := folder / f"{_SET_ASIDE}{step}", ignore_errors=True)
-        step_folder(folder, step).rename(aside)
-
-
-def put_away(folder: Path, numbers: Collection[int], shelf: Path) -> None:
-    """Steps that this run does not continue. Overwritten rank by rank, they would mix with its own."""
+def mark_incomplete(folder: Path, numbers: Collection[int]) -> None:
+    """Rename the steps, so that a later save of the same step cannot mix with their files."""
     for step in steps(folder).intersection(numbers):
-        shelf.mkdir(parents=True, exist_ok=True)
-        step_folder(folder, step).rename(step_folder(shelf, step))
+        shutil.rmtree(renamed := folder / f"{_INCOMPLETE}{step}", ignore_errors=True)
+        step_folder(folder, step).rename(renamed)
+
+
+def archive(folder: Path, numbers: Collection[int], destination: Path) -> None:
+    """Move away steps that this run does not continue. Overwritten rank by rank, they would mix with its own."""
+    for step in steps(folder).intersection(numbers):
+        destination.mkdir(parents=True, exist_ok=True)
+        step_folder(folder, step).rename(step_folder(destination, step))
 
 
 def prune(folder: Path, unwanted: Mapping[str, Collection[int]], newest: int) -> None:
@@ -96,20 +101,20 @@ def prune(folder: Path, unwanted: Mapping[str, Collection[int]], newest: int) ->
             for name in (role, f".{role}"):
                 shutil.rmtree(step / name, ignore_errors=True)
             with suppress(OSError):
-                if [path.name for path in step.iterdir()] == ["data.pt"]:
-                    (step / "data.pt").unlink()
+                if [path.name for path in step.iterdir()] == [DATALOADER]:
+                    (step / DATALOADER).unlink()
                 step.rmdir()
-    for number in (number for number in steps(folder, _SET_ASIDE) if number <= newest):
-        shutil.rmtree(folder / f"{_SET_ASIDE}{number}", ignore_errors=True)
+    for number in (number for number in steps(folder, _INCOMPLETE) if number <= newest):
+        shutil.rmtree(folder / f"{_INCOMPLETE}{number}", ignore_errors=True)
 
 
-def guard(step: Path, role: str) -> None:
-    """Told to keep one, rank 0 removes it before the next step is whole. Hard links outlive that, and take no room."""
+def link_backup(step: Path, role: str) -> None:
+    """With a limit of 1, verl deletes the old checkpoint before the new one is complete. Hard links preserve it."""
     if (step / role / "fsdp_config.json").exists():
         _link_all(step / role, step / f".{role}")
 
 
-def unguard(folder: Path) -> None:
+def restore_backups(folder: Path) -> None:
     for links in (path for role in ROLES for path in folder.glob(f"{_STEP}*/.{role}")):
         with suppress(FileNotFoundError):
             _link_all(links, links.with_name(links.name[1:]))
@@ -124,15 +129,12 @@ def _link_all(source: Path, destination: Path) -> None:
 
 
 def _is_intact(path: Path) -> bool:
-    """Both formats say where they end, so a cut shows without reading the tensors."""
+    """Both formats record their length, so truncation shows without reading the tensors."""
     try:
         if path.suffix == ".pt":
             zipfile.ZipFile(path).close()
         elif path.suffix == ".safetensors":
-            with path.open("rb") as file:
-                header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 100_000_000)))
-                end = max(entry.get("data_offsets", [0])[-1] for entry in header.values())
-                return bool(file.tell() + end == path.stat().st_size)
-    except (OSError, ValueError, zipfile.BadZipFile):
+            safetensors.safe_open(path, "numpy")  # "pt" would import torch
+    except (OSError, ValueError, zipfile.BadZipFile, safetensors.SafetensorError):
         return False
     return True

@@ -1,85 +1,117 @@
-"""After each save, prune every node's disk and look at its room. verl prunes only rank 0's, and only its own saves."""
+"""After each save, tell rlboot and prune every node's disk. verl prunes only rank 0's disk, and only its own saves."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import gigabytes, listing
-from rltrain.verl.checkpoints import disk, steps
-from rltrain.verl.job import Job
+from rltrain.verl.checkpoints import disk, owner, steps
+from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
-from rltrain.verl.spelling import FOLDER
+from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
+from rltrain.verl.source import SUPPORTED_VERSION
 
 _CALLBACK = "trainer.checkpoint_callback_class"
-_BYTES_FOR_EACH_PARAMETER = {"model": 4, "optimizer": 8}
+_NAME, _OLD_NAME = f"{__name__}.Keeper", "verl_launch.checkpoints.keeper.Keeper"
+_BYTES_PER_PARAMETER = {"model": 4, "optimizer": 8}
 
 
-def enlist(job: Job) -> Iterator[Finding]:
-    if job.saves and (nodes := job.place.nodes):
-        yield from _name_the_callback(job)
-        yield from _look_at_the_disks(job, nodes, job.checkpoints) if job.checkpoints else ()
+def install_callback(run: VerlRun) -> Iterator[Finding]:
+    config = run.config
+    if not (run.saves and run.cluster.nodes and run.is_fsdp):
+        return
+    if _CALLBACK in config and not config.is_set(_CALLBACK):
+        yield Finding(DEFAULT, f"{config.put(_CALLBACK, _NAME)}, which prunes old checkpoints on every node")
+    if not _is_installed(run) and any(config[f"trainer.max_{role}_ckpt_to_keep"] for role in disk.ROLES):
+        yield warning(f"rlboot cannot use {_CALLBACK}, so old checkpoints are pruned only on the node of rank 0.")
 
 
-def _name_the_callback(job: Job) -> Iterator[Finding]:
-    config = job.config
-    if job.is_fsdp and _CALLBACK in config and not config.is_set(_CALLBACK):
-        yield Finding(DEFAULT, f"{config.put(_CALLBACK, f'{__name__}.Keeper')}, which looks after every node's disk")
-    elif any(config[f"trainer.max_{role}_ckpt_to_keep"] for role in disk.ROLES) and job.is_fsdp:
-        yield warning(f"rlboot cannot use {_CALLBACK}, so old checkpoints are removed only where verl's rank 0 is.")
+def _is_installed(run: VerlRun) -> bool:
+    """verl's legacy trainer accepts the key, and never calls the class."""
+    return run.config[_CALLBACK] in (_NAME, _OLD_NAME) and run.config["trainer.use_v1"] is not False
 
 
-def _look_at_the_disks(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding]:
-    kept = job.place.path(job.place.checkpoints)
-    room = nodes.each(disk.room, folder)
-    if closed := [node.address for node, free in room.items() if not free]:
-        message = f"{FOLDER}={folder} cannot be written on {listing(closed)}, so the first save would fail."
-        yield problem(message, "Mount a writable folder there, or name another.", is_certain=len(closed) == len(room))
+def sees_every_save(run: VerlRun) -> bool:
+    return run.saves and run.is_fsdp and _is_installed(run) and run.verl.version == SUPPORTED_VERSION
+
+
+def check_disks(run: VerlRun) -> Iterator[Finding]:
+    if not (run.saves and (nodes := run.cluster.nodes) and (folder := run.checkpoints)):
+        return
+    kept, setting = run.cluster.path(run.cluster.checkpoints), f"{CHECKPOINT_DIR_KEY}={folder}"
+    free = nodes.each(disk.free_bytes, folder)
+    if unwritable := [node.address for node, size in free.items() if not size]:
+        message = f"{setting} is full or cannot be written on {listing(unwritable)}, so the first save would fail."
+        fix = "Mount a writable folder there, or name another."
+        yield problem(message, fix, is_certain=len(unwritable) == len(free))
         return
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not folder.is_relative_to(kept) and existing.stat().st_dev == Path("/").stat().st_dev:
-        yield warning(f"{FOLDER}={folder} is on the container's own disk, and goes when it does.", f"Use {kept}.")
+        yield warning(f"{setting} is on the container's own disk, and is deleted with the container.", f"Use {kept}.")
     size = sum(
-        (model.parameters or 0) * _BYTES_FOR_EACH_PARAMETER.get(kind, 0)
-        for role in job.trained
-        if (model := job.model(role)) and not job.has_lora
-        for kind in job.config[f"{role}.checkpoint.save_contents"] or ()
+        (model.parameters or 0) * _BYTES_PER_PARAMETER.get(kind, 0)
+        for role in run.trained
+        if (model := run.model(role)) and not run.has_lora
+        for kind in run.config[f"{role}.checkpoint.save_contents"] or ()
     )
-    yield from _lack_of_room(folder, room, dict.fromkeys(nodes.with_gpus, size // job.nodes))
+    yield from _low_space(folder, free, dict.fromkeys(nodes.with_gpus, size // run.nodes))
 
 
-def _lack_of_room(folder: Path, room: dict[Node, int], needed: dict[Node, int]) -> Iterator[Finding]:
-    if short := [node for node in needed if room[node] < needed[node]]:
+def _low_space(folder: Path, free: dict[Node, int], needed: dict[Node, int]) -> Iterator[Finding]:
+    if short := [node for node in needed if free[node] < needed[node]]:
         yield warning(
-            f"The disk cannot hold the next checkpoint on {listing([node.address for node in short])}:"
-            f" it takes about {gigabytes(needed[short[0]])}, and {folder} has {gigabytes(room[short[0]])} free.",
+            f"Not enough disk space for the next checkpoint on {listing([node.address for node in short])}:"
+            f" it takes about {gigabytes(needed[short[0]])}, and {folder} has {gigabytes(free[short[0]])} free.",
             "Give the nodes more disk, or lower trainer.max_actor_ckpt_to_keep.",
         )
 
 
 class Keeper:
-    """verl's controller makes one, and calls it when a step is whole."""
+    """verl's controller makes one, and calls it after each save."""
 
     def __init__(self, config: Any) -> None:
         trainer = config.trainer
         only_one = trainer.get("remove_previous_ckpt_in_save")
-        self._kept = {role: 1 if only_one else trainer.get(f"max_{role}_ckpt_to_keep") for role in disk.ROLES}
-        self._inherits = trainer.resume_mode == "auto"  # otherwise what lies there is another run's
+        kept = {role: 1 if only_one else trainer.get(f"max_{role}_ckpt_to_keep") for role in disk.ROLES}
+        self._limits = {role: limit for role, limit in kept.items() if isinstance(limit, int) and limit > 0}
+        self._inherits = trainer.resume_mode == "auto"  # otherwise the steps that were there are another run's
+        self._is_fsdp = config.actor_rollout_ref.actor.strategy in FSDP_STRATEGIES
         self._saved: set[int] = set()
 
-    def on_save(self, global_step: int, checkpoint_dir: str, **_unused: object) -> None:
-        try:
-            self.tend(Nodes(), Path(checkpoint_dir).absolute(), global_step)
-        except Exception as error:  # it would end the training
-            say_now(f"warning: could not look after the checkpoints: {str(error).strip()[-300:]}")
+    def on_save(self, global_step: int, checkpoint_dir: str, async_save: bool = False, **_unused: object) -> None:
+        checkpoint = Path(checkpoint_dir).absolute()
+        self._saved.add(global_step)
+        is_complete = self._is_fsdp or not async_save  # FSDP ignores async_save; Megatron may still be writing
+        with _warn_on_error("reach the nodes after a save"):
+            nodes = Nodes()
+            if is_complete:
+                with _warn_on_error(f"report {checkpoint.name} to rlboot"):
+                    nodes.each(emit, Saved(global_step, str(checkpoint)))
+            with _warn_on_error("prune old checkpoints"):
+                self._prune(nodes, checkpoint, global_step)
+            if is_complete:
+                with _warn_on_error(f"update {disk.TRACKER} on every node"):
+                    nodes.each(owner.record_save, checkpoint.parent, global_step)
 
-    def tend(self, nodes: Nodes, step: Path, number: int) -> None:
-        self._saved.add(number)
-        own = [n for n in steps.numbers(nodes, step.parent) if n <= number and (self._inherits or n in self._saved)]
-        limits = {role: kept for role, kept in self._kept.items() if isinstance(kept, int) and kept > 0}
-        nodes.each(disk.prune, step.parent, {role: own[kept:] for role, kept in limits.items()}, number)
-        for finding in _lack_of_room(step.parent, nodes.each(disk.room, step), nodes.each(disk.size_of, step)):
+    def _prune(self, nodes: Nodes, checkpoint: Path, step: int) -> None:
+        folder = checkpoint.parent
+        own = [n for n in steps.numbers(nodes, folder) if n <= step and (self._inherits or n in self._saved)]
+        nodes.each(disk.prune, folder, {role: own[limit:] for role, limit in self._limits.items()}, step)
+        free, needed = nodes.each(disk.free_bytes, checkpoint), nodes.each(disk.size_of, checkpoint)
+        for finding in _low_space(folder, free, needed):
             say_now(str(finding))
-        for role in (role for role, kept in limits.items() if kept == 1):
-            nodes.each(disk.guard, step, role)
+        for role in (role for role, limit in self._limits.items() if limit == 1):
+            nodes.each(disk.link_backup, checkpoint, role)
+
+
+@contextmanager
+def _warn_on_error(action: str) -> Iterator[None]:
+    """An exception from the callback would end the training."""
+    try:
+        yield
+    except Exception as error:
+        say_now(f"warning: could not {action}: {str(error).strip()[-300:]}")

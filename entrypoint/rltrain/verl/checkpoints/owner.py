@@ -1,62 +1,77 @@
-"""A note in a folder of checkpoints, which says whose they are."""
+""".rlboot.json in a checkpoint folder: which run saves there, and what rlboot last saw in this node's tracker."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from rlboot.specs.findings import Finding, clash, problem
 from rlboot.util.files import save
 from rlboot.util.records import decode
 from rltrain.verl.checkpoints import disk, steps
-from rltrain.verl.job import Job
+from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Nodes
-from rltrain.verl.spelling import FOLDER
+from rltrain.verl.run import VerlRun
 
-_FILE = ".rlboot.json"
+FILE = ".rlboot.json"
 _DATE = re.compile(r"\d{4,}([-_:.T]?\d{2,})+")
 
 
 @dataclass(frozen=True)
 class Owner:
+    """A stored format: add keys only, each with a default."""
+
     experiment: str
     is_rehearsal: bool
+    tracker: int | None = None
+    tracks_saves: bool = False  # whether the Keeper updates `tracker` after each save
 
     @classmethod
-    def of(cls, job: Job) -> "Owner":
-        return cls(
-            f"{job.config['trainer.project_name']}/{job.config['trainer.experiment_name']}", job.place.is_rehearsal
-        )
+    def of(cls, run: VerlRun) -> "Owner":
+        name = f"{run.config['trainer.project_name']}/{run.config['trainer.experiment_name']}"
+        return cls(name, run.cluster.is_rehearsal)
 
     def is_same_experiment(self, other: "Owner") -> bool:
         """Scripts put the date in the name, and a restart must still resume."""
         return _DATE.sub("", self.experiment) == _DATE.sub("", other.experiment)
 
-    def claim(self, folder: Path) -> None:
-        save(folder / _FILE, json.dumps(asdict(self)))
+    def write(self, folder: Path) -> str | None:
+        """Write the file on this node, with the tracker's current value. Returns the error, if there is one."""
+        try:
+            save(folder / FILE, json.dumps(asdict(replace(self, tracker=disk.tracker(folder)))))
+        except OSError as error:
+            return error.strerror or str(error)
+        return None
 
 
-def find(nodes: Nodes, folder: Path) -> Owner | None:
-    """None if the folder has no checkpoints, or they were saved without rlboot."""
-    return next(filter(None, nodes.each(_read, folder).values()), None)
-
-
-def _read(folder: Path) -> Owner | None:
+def read(folder: Path) -> Owner | None:
+    """This node's file. None if the folder has no checkpoints, or they were saved without rlboot."""
     with suppress(OSError, ValueError):
-        return decode(Owner, json.loads((folder / _FILE).read_text())) if disk.steps(folder) else None
+        return decode(Owner, json.loads((folder / FILE).read_text())) if disk.steps(folder) else None
     return None
 
 
-def refuse_a_clash(job: Job) -> Iterator[Finding]:
-    """A rehearsal and a real run must not build on each other's checkpoints, nor move them."""
-    resumes, is_rehearsal = job.config["trainer.resume_mode"] == "auto", job.place.is_rehearsal
-    if not ((nodes := job.place.nodes) and job.is_fsdp and (folder := job.checkpoints) and (job.saves or resumes)):
+def find(nodes: Nodes, folder: Path) -> Owner | None:
+    return next(filter(None, nodes.each(read, folder).values()), None)
+
+
+def record_save(folder: Path, step: int) -> None:
+    """verl updates the tracker only on its controller's node. This updates the tracker and its record on this one."""
+    disk.set_tracker(folder, step)
+    if (owner := read(folder)) and (error := owner.write(folder)):
+        raise OSError(f"could not write {folder / FILE}: {error}")
+
+
+def refuse_mixed_runs(run: VerlRun) -> Iterator[Finding]:
+    """A rehearsal and a real run must neither resume from each other's checkpoints nor move them."""
+    resumes, is_rehearsal = run.config["trainer.resume_mode"] == "auto", run.cluster.is_rehearsal
+    if not ((nodes := run.cluster.nodes) and run.is_fsdp and (folder := run.checkpoints) and (run.saves or resumes)):
         return
     if theirs := find(nodes, folder):
-        is_a_clash = theirs.is_rehearsal != is_rehearsal
+        is_mixed = theirs.is_rehearsal != is_rehearsal
     else:
-        is_a_clash = is_rehearsal and not resumes and bool(steps.numbers(nodes, folder))
-    if is_a_clash:
-        yield problem(clash(folder, is_rehearsal=is_rehearsal), f"Give {FOLDER} another folder.")
+        is_mixed = is_rehearsal and not resumes and bool(steps.numbers(nodes, folder))
+    if is_mixed:
+        yield problem(clash(folder, is_rehearsal=is_rehearsal), f"Set {CHECKPOINT_DIR_KEY} to another folder.")

@@ -1,161 +1,184 @@
-"""Find the last whole step, and put on each node what its ranks will load. verl itself trusts whatever it finds."""
+"""Find the last complete checkpoint, and copy to each node what its ranks will load. verl itself verifies nothing."""
 
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import Finding, problem, refusal, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import count, gigabytes, listing
-from rltrain.verl.checkpoints import disk, owner, steps
+from rltrain.verl.checkpoints import disk, keeper, owner, steps
 from rltrain.verl.checkpoints.owner import Owner
-from rltrain.verl.checkpoints.steps import Contents, Step
-from rltrain.verl.job import Job
+from rltrain.verl.checkpoints.steps import Checkpoint, Contents
+from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
-from rltrain.verl.spelling import ACTOR, FOLDER
+from rltrain.verl.run import VerlRun
 
-_AFRESH = f"To start afresh, give {FOLDER} another folder, or set trainer.resume_mode=disable."
+_START_OVER = f"To start from scratch, set {CHECKPOINT_DIR_KEY} to another folder, or trainer.resume_mode=disable."
 
 
-def prepare(job: Job) -> Iterator[Finding]:
-    if not ((nodes := job.place.nodes) and job.is_fsdp and (folder := job.checkpoints)):
+def reports_saves(run: VerlRun) -> bool:
+    """Whether rlboot hears of every checkpoint: each one that is saved, and the one that training resumes from."""
+    cluster = run.cluster
+    sees_the_resume = bool(cluster.nodes and run.checkpoints) and "resume" not in cluster.skip
+    return sees_the_resume and keeper.sees_every_save(run) and not cluster.is_borrowed
+
+
+def prepare(run: VerlRun) -> Iterator[Finding]:
+    if not ((nodes := run.cluster.nodes) and run.is_fsdp and (folder := run.checkpoints)):
         return
-    mode, ours, theirs = job.config["trainer.resume_mode"], Owner.of(job), owner.find(nodes, folder)
-    nodes.each(disk.unguard, folder)
+    mode, ours, theirs = run.config["trainer.resume_mode"], Owner.of(run), owner.find(nodes, folder)
+    nodes.each(disk.restore_backups, folder)
     if mode == "auto":
-        findings = list(_last_whole(job, nodes, folder))
+        findings = list(_from_last_complete(run, nodes, folder))
         if theirs and theirs.experiment != ours.experiment:
-            findings.append(warning(f"The checkpoints in {folder} are those of {theirs.experiment}.", _AFRESH))
+            findings.append(warning(f"The checkpoints in {folder} belong to {theirs.experiment}.", _START_OVER))
+    elif mode == "resume_path":
+        findings = list(_from_path(run, nodes, folder))
     else:
-        findings = list(_chosen(job, nodes, folder) if mode == "resume_path" else _put_away(job, nodes, folder, 0))
-    if job.saves and not refusal(findings) and all(nodes.each(disk.room, folder).values()):
-        nodes.each(ours.claim, folder)
+        findings = list(_archive_after(nodes, folder, 0)) if run.saves else []
+    if run.saves and not refusal(findings):
+        errors = nodes.each(replace(ours, tracks_saves=keeper.sees_every_save(run)).write, folder)
+        if failed := [f"{node.address} ({error})" for node, error in errors.items() if error]:
+            message = f"Could not write {folder / owner.FILE} on {listing(failed, 3)}."
+            findings.append(warning(message, "Without it, a restart cannot tell which run saved these checkpoints."))
     yield from findings
 
 
-def _last_whole(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding]:
-    yield from _heed_a_rewind(job, nodes, folder)
+def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
+    if (asked := _rewound_to(run, nodes, folder)) is not None:
+        yield from _archive_after(nodes, folder, asked)
     trackers = set(nodes.each(disk.tracker, folder).values())
-    broken: dict[int, str] = {}
-    was_ever_whole = False
-    for number in steps.numbers(nodes, folder):
-        step = Step.survey(nodes, disk.step_folder(folder, number))
-        if faults := _faults(job, step, may_lack_data=number in trackers):
-            was_ever_whole = was_ever_whole or bool(broken) or number in trackers or "data.pt" in step.intact
-            broken[number] = listing(faults, 3)
-        elif misfit := _misfit(job, step):
-            yield misfit
+    incomplete: dict[int, str] = {}
+    was_ever_complete = False
+    for step in steps.numbers(nodes, folder):
+        checkpoint = Checkpoint.scan(nodes, disk.step_folder(folder, step))
+        if defects := _defects(run, checkpoint, may_lack_data=step in trackers):
+            was_ever_complete |= bool(incomplete) or step in trackers or disk.DATALOADER in checkpoint.intact
+            incomplete[step] = listing(defects, 3)
+        elif mismatch := _world_size_mismatch(run, checkpoint):
+            yield mismatch
             return
         else:
-            yield from _set_aside(nodes, folder, broken, f"Falling back to step {number}.")
-            yield from _bring(job, nodes, step)
+            yield from _mark_incomplete(nodes, folder, incomplete, f"Falling back to step {step}.")
+            yield from _distribute(run, nodes, checkpoint)
             for node in nodes.all:
-                nodes.on(node, disk.point_at, folder, number)
+                nodes.on(node, disk.set_tracker, folder, step)
             return
-    if was_ever_whole:  # its other shards may yet be found, on a node's disk that was not restored
-        newest = max(broken)
-        message = f"{folder} has checkpoints, but none is whole. In step {newest}, {broken[newest]}."
-        yield problem(message, f"Restore every node's files. {_AFRESH}", "checkpoint-incomplete")
+    if was_ever_complete:  # its other shards may be on a node's disk that was not restored
+        newest = max(incomplete)
+        message = f"{folder} has checkpoints, but none is complete. In global_step_{newest}, {incomplete[newest]}."
+        yield problem(message, f"Restore every node's files. {_START_OVER}", "checkpoint-incomplete")
         return
-    yield from _set_aside(nodes, folder, broken, "There is none before it, so training starts from scratch.")
+    yield from _mark_incomplete(nodes, folder, incomplete, "There is no earlier one, so training starts from scratch.")
     nodes.each(Path.unlink, folder / disk.TRACKER, True)  # verl crashes on an empty one
-    beside = nodes.each(disk.other_runs, job.place.path(job.place.checkpoints))
-    if others := sorted(set().union(*beside.values())):
+    nearby = nodes.each(disk.other_runs, run.cluster.path(run.cluster.checkpoints))
+    if others := sorted(set().union(*nearby.values())):
         message = f"{folder} has no checkpoint, so training starts from scratch, though {listing(others, 3)} has some."
-        yield warning(message, f"To resume from there, make it {FOLDER}.")
+        yield warning(message, f"To resume from there, set {CHECKPOINT_DIR_KEY} to that folder.")
 
 
-def _heed_a_rewind(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding]:
-    """A tracker that was written after the steps that lie beyond it is someone's way of going back."""
-    node, written = max(nodes.each(disk.tracked_at, folder).items(), key=lambda item: item[1])
-    named, found = nodes.on(node, disk.tracker, folder), steps.numbers(nodes, folder)
-    if named in found and named != found[0] and not job.config[f"{ACTOR}.checkpoint.async_save"]:
-        later = [disk.step_folder(folder, number) for number in found[: found.index(named)]]
-        if 0 < max(max(nodes.each(disk.saved_at, step).values()) for step in later) < written:
-            yield from _put_away(job, nodes, folder, named, always=True)
+def _rewound_to(run: VerlRun, nodes: Nodes, folder: Path) -> int | None:
+    """The earlier step that the user wrote into a tracker. File times cannot tell: copies and clocks change them."""
+    finished, owners = nodes.each(disk.finished_steps, folder), nodes.each(owner.read, folder)
+    newest = max((step for held in finished.values() for step in held), default=0)
+    trackers = {node: step for node, step in nodes.each(disk.tracker, folder).items() if step is not None}
+    recorded = {node: each for node, each in owners.items() if each and each.tracker is not None}
+    existing = steps.numbers(nodes, folder)
+    earlier = {node: step for node, step in trackers.items() if step < newest and step in existing}
+    if edited := [step for node, step in earlier.items() if node in recorded and step != recorded[node].tracker]:
+        return min(edited)
+    if any(each.tracks_saves for each in recorded.values()) or run.config[f"{ACTOR}.checkpoint.async_save"]:
+        return None
+    # No record followed the saves. But verl wrote the newest step into the tracker on the node that has its data.pt.
+    if any(step >= newest for step in trackers.values()):
+        return None
+    return min((step for node, step in earlier.items() if newest in finished[node]), default=None)
 
 
-def _chosen(job: Job, nodes: Nodes, folder: Path) -> Iterator[Finding]:
+def _from_path(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
     key = "trainer.resume_from_path"
-    step = Step.survey(nodes, job.place.path(str(job.config[key])))
-    if faults := _faults(job, step, may_lack_data=True):
-        message = f"{key}={job.config[key]} is not a whole step: {listing(faults, 3)}."
+    checkpoint = Checkpoint.scan(nodes, run.cluster.path(str(run.config[key])))
+    if defects := _defects(run, checkpoint, may_lack_data=True):
+        message = f"Checkpoint {key}={run.config[key]} is incomplete: {listing(defects, 3)}."
         yield problem(message, "Name an earlier one, or set trainer.resume_mode=auto.", "checkpoint-incomplete")
-    elif misfit := _misfit(job, step):
-        yield misfit
+    elif mismatch := _world_size_mismatch(run, checkpoint):
+        yield mismatch
     else:
-        yield from _bring(job, nodes, step)
-        yield from _put_away(job, nodes, folder, step.number)
+        yield from _distribute(run, nodes, checkpoint)
+        yield from _archive_after(nodes, folder, checkpoint.step) if run.saves else ()
 
 
-def _put_away(job: Job, nodes: Nodes, folder: Path, start: int, *, always: bool = False) -> Iterator[Finding]:
-    if (job.saves or always) and (later := [number for number in steps.numbers(nodes, folder) if number > start]):
-        shelf = folder / f"earlier-{time.strftime('%Y%m%d-%H%M%S')}"
+def _archive_after(nodes: Nodes, folder: Path, start: int) -> Iterator[Finding]:
+    if later := [step for step in steps.numbers(nodes, folder) if step > start]:
+        destination = folder / f"earlier-{time.strftime('%Y%m%d-%H%M%S')}"
         for node in nodes.all:
-            nodes.on(node, disk.put_away, folder, later, shelf)
+            nodes.on(node, disk.archive, folder, later, destination)
         origin = f"step {start}" if start else "scratch"
-        yield warning(
-            f"Training starts from {origin}, as asked, beside step {later[0]}.", f"Later steps are now in {shelf}."
-        )
+        message = f"Training starts from {origin}, as asked, but {folder} has checkpoints up to step {later[0]}."
+        yield warning(message, f"The later checkpoints are now in {destination}.")
 
 
-def _contents(job: Job) -> Contents:
-    asked = {role.rpartition(".")[2]: job.config[f"{role}.checkpoint.load_contents"] for role in job.trained}
+def _contents(run: VerlRun) -> Contents:
+    asked = {role.rpartition(".")[2]: run.config[f"{role}.checkpoint.load_contents"] for role in run.trained}
     return {role: list(steps.KINDS) if kinds is None else kinds for role, kinds in asked.items()}
 
 
-def _faults(job: Job, step: Step, *, may_lack_data: bool) -> list[str]:
-    needs_data = not may_lack_data or "data.pt" in step.cut_short
-    return step.faults([*steps.shards(_contents(job), step.world(job.world)), *["data.pt"] * needs_data])
+def _defects(run: VerlRun, checkpoint: Checkpoint, *, may_lack_data: bool) -> list[str]:
+    needs_data = not may_lack_data or disk.DATALOADER in checkpoint.truncated
+    shards = steps.shards(_contents(run), checkpoint.world(run.world))
+    return checkpoint.defects([*shards, *[disk.DATALOADER] * needs_data])
 
 
-def _misfit(job: Job, step: Step) -> Finding | None:
-    if (saved_by := step.world(job.world)) == job.world:
+def _world_size_mismatch(run: VerlRun, checkpoint: Checkpoint) -> Finding | None:
+    if (saved_by := checkpoint.world(run.world)) == run.world:
         return None
-    merge = f"python -m verl.model_merger merge --backend fsdp --local_dir {step.folder}/actor --target_dir MODEL"
+    merge = f"python -m verl.model_merger merge --backend fsdp --local_dir {checkpoint.folder}/actor --target_dir MODEL"
     return problem(
-        f"{step.folder} was saved with a world size of {count(saved_by, 'GPU')}, and this job has {job.world}.",
-        f"Resume on {saved_by}. Or run `{merge}`, and train from that MODEL without the optimiser's state. {_AFRESH}",
+        f"{checkpoint.folder} was saved with a world size of {count(saved_by, 'GPU')}, and this job has {run.world}.",
+        f"Resume on {count(saved_by, 'GPU')}. Or run `{merge}`, and train from that MODEL without the optimiser's"
+        f" state. {_START_OVER}",
         "checkpoint-world-size",
     )
 
 
-def _set_aside(nodes: Nodes, folder: Path, broken: dict[int, str], sequel: str) -> Iterator[Finding]:
-    for node in nodes.all if broken else ():  # one by one, since they may share the folder
-        nodes.on(node, disk.set_aside, folder, list(broken))
-    for number, faults in broken.items():
-        message = f"Step {number} is not whole: {faults}. {sequel}"
+def _mark_incomplete(nodes: Nodes, folder: Path, incomplete: dict[int, str], outcome: str) -> Iterator[Finding]:
+    for node in nodes.all if incomplete else ():  # one by one, since they may share the folder
+        nodes.on(node, disk.mark_incomplete, folder, list(incomplete))
+    for step, defects in incomplete.items():
         yield warning(
-            message, f"What there is of it stays in {folder}/incomplete_step_{number} until it is saved again."
+            f"Checkpoint global_step_{step} is incomplete: {defects}. {outcome}",
+            f"Its files stay in {folder}/incomplete_step_{step} until that step is saved again.",
         )
 
 
-def _bring(job: Job, nodes: Nodes, step: Step) -> Iterator[Finding]:
-    contents = _contents(job)
-    controllers = [name for name in step.intact if name.partition("/")[0] not in disk.ROLES]
-    parcels = [
-        step.parcel(name, node)
+def _distribute(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Iterator[Finding]:
+    contents = _contents(run)
+    controller_files = [name for name in checkpoint.intact if name.partition("/")[0] not in disk.ROLES]
+    transfers = [
+        checkpoint.transfer(name, node)
         for node in nodes.all
-        for name in (*controllers, *steps.shards(contents, job.world, _ranks_on(job, nodes, node)))
-        if not step.is_on(node, name)
+        for name in (*controller_files, *steps.shards(contents, run.world, _ranks_on(run, nodes, node)))
+        if not checkpoint.is_on(node, name)
     ]
-    carrying = (
-        f", after carrying {count(len(parcels), 'file')} ({gigabytes(sum(p.size for p in parcels))}) between nodes"
-    )
-    say_now(f"resuming from {step.folder}, which is whole{carrying if parcels else ''}")
-    nodes.carry(parcels)
+    size = gigabytes(sum(transfer.size for transfer in transfers))
+    copying = f", after copying {count(len(transfers), 'file')} ({size}) between nodes" if transfers else ""
+    say_now(f"resuming from {checkpoint.folder}, which is complete{copying}")
+    if reports_saves(run):
+        nodes.each(emit, Saved(checkpoint.step, str(checkpoint.folder)))
+    nodes.copy_files(transfers)
     if "model" not in contents["actor"]:
-        yield warning(
-            "The checkpoint's load_contents has no `model`, so the steps go on, but the weights start afresh."
-        )
+        yield warning(f"{ACTOR}.checkpoint.load_contents has no `model`, so the step resumes but the weights do not.")
 
 
-def _ranks_on(job: Job, nodes: Nodes, node: Node) -> Collection[int]:
-    """All of them, unless the trainer fills the cluster and so leaves Ray no choice."""
-    each = job.gpus_per_node
+def _ranks_on(run: VerlRun, nodes: Nodes, node: Node) -> Collection[int]:
+    """The ranks that Ray may place on the node: any of them, unless the trainer fills the cluster."""
+    each = run.gpus_per_node
     if not node.gpus:
         return ()
-    if len(nodes.with_gpus) != job.nodes or any(other.gpus // each != 1 for other in nodes.with_gpus):
-        return range(job.world)
+    if len(nodes.with_gpus) != run.nodes or any(other.gpus // each != 1 for other in nodes.with_gpus):
+        return range(run.world)
     first = nodes.with_gpus.index(node) * each
     return range(first, first + each)

@@ -1,4 +1,4 @@
-"""verl's own FSDP2 engines, less what in them needs a GPU."""
+"""verl's own FSDP2 engines, without the parts that need a GPU."""
 
 from dataclasses import replace
 from typing import Any

@@ -57,7 +57,7 @@ class Server:
             prompts, futures = zip(*requests[start : start + _LARGEST_BATCH], strict=True)
             try:
                 responses = sample(self._model, prompts, how)
-            except Exception as error:  # the callers would otherwise wait for ever
+            except Exception as error:  # the callers would otherwise hang
                 for future in futures:
                     future.set_exception(error)
             else:
@@ -66,7 +66,7 @@ class Server:
 
 
 class CpuReplica(RolloutReplica):
-    """Leaves `servers` empty, so that verl's requests to sleep and wake have nobody to go to."""
+    """Leaves `servers` empty, so that verl's requests to sleep and wake do nothing."""
 
     async def launch_servers(self) -> None:
         node = await self.workers[0].__ray_call__.remote(lambda _worker: ray.get_runtime_context().get_node_id())
@@ -78,7 +78,7 @@ class CpuReplica(RolloutReplica):
 
 
 class WeightSender(BaseRollout):
-    """The rollout's half inside a training worker."""
+    """The part of the rollout that runs inside a training worker."""
 
     async def update_weights(
         self, weights: Iterable[tuple[str, Any]], global_steps: int | None = None, **_unused: object
@@ -91,10 +91,10 @@ class WeightSender(BaseRollout):
             await server.load_weights.remote(gathered, global_steps)
 
     async def resume(self, tags: list[str]) -> None:
-        """There is no GPU memory to take back."""
+        """There is no GPU memory to reclaim."""
 
     async def release(self) -> None:
-        """There is no GPU memory to give up."""
+        """There is no GPU memory to release."""
 
 
 def _server_name(replica: int) -> str:

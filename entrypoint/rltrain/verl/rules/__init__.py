@@ -1,14 +1,14 @@
-"""Why a job cannot work. Each rule comes from verl's source, and refuses only what is sure to fail."""
+"""Checks of the trainer's settings. Each rule comes from verl's source, and refuses only what is sure to fail."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem
 from rltrain.verl.config import NotACountError
-from rltrain.verl.job import Job
 from rltrain.verl.rules import batches, cluster, data, keys, logger, model, parallel, rollout
+from rltrain.verl.run import VerlRun
 
-Rule = Callable[[Job], Iterable[Finding]]
+Rule = Callable[[VerlRun], Iterable[Finding]]
 
 # By their names in RLBOOT_SKIP.
 RULES: dict[str, tuple[Rule, ...]] = {
@@ -23,25 +23,25 @@ RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def apply(job: Job) -> list[Finding]:
-    """Where the job does not fit the cluster, its sizes are judged as they will be once it does."""
-    refitted = cluster.refitted(job)
+def apply(run: VerlRun) -> list[Finding]:
+    """If the run does not fit the cluster, the other rules check it at the size that would fit."""
+    resized = cluster.resized(run)
     findings = [
         replace(finding, check=name)
         for name, rules in RULES.items()
         for rule in rules
-        for finding in _guarded(rule, job if name == "cluster" else refitted)
+        for finding in _guarded(rule, run if name == "cluster" else resized)
     ]
     return list({finding.message: finding for finding in findings}.values())
 
 
-def _guarded(rule: Rule, job: Job) -> Iterable[Finding]:
+def _guarded(rule: Rule, run: VerlRun) -> Iterable[Finding]:
     try:
-        yield from rule(job)
+        yield from rule(run)
     except NotACountError as error:
         key, value = error.args
-        # An empty one is a variable that the platform may yet set.
-        is_certain = not isinstance(value, float) and (value != "" or job.place.nodes is not None)
-        yield problem(f"{key} is {value!r}.", "Give it a whole number, 1 or more.", is_certain=is_certain)
+        # An empty value is a variable that the platform may yet set.
+        is_certain = not isinstance(value, float) and (value != "" or run.cluster.nodes is not None)
+        yield problem(f"{key} is {value!r}.", "Set it to an integer, 1 or more.", is_certain=is_certain)
     except Exception as error:  # a value of a kind that the rule does not expect proves nothing
         yield Finding(NOT_CHECKED, f"{rule.__name__.strip('_').replace('_', ' ')}: {str(error)[:200]}")

@@ -1,4 +1,4 @@
-"""The GPUs and CPUs that the job asks for, against those that there are."""
+"""The GPUs and CPUs that the job asks for, against those that the cluster has."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,64 +8,70 @@ from rlboot.specs.findings import Finding, problem, warning
 from rlboot.trainers.verl import CPUS_PER_GPU
 from rlboot.util.wording import count
 from rltrain.verl.config import NotACountError
-from rltrain.verl.job import Job
+from rltrain.verl.run import VerlRun
 
 
-def refitted(job: Job) -> Job:
-    """The job, on as many GPUs as it will have to use."""
-    gpus = job.place.gpus
+def resized(run: VerlRun) -> VerlRun:
+    """The run, with a shape that fits the cluster."""
+    gpus = run.cluster.gpus
     with suppress(NotACountError):
-        is_a_misfit = _lacks_gpus(job) or (_idle_nodes(job) and not job.place.is_borrowed)
-        if is_a_misfit and gpus and not job.gpus_in_other_pools and "cluster" not in job.place.skip:
-            return replace(job, shape=(len(gpus), min(job.gpus_per_node, *gpus)))
-    return job
+        is_mismatched = _lacks_gpus(run) or (_idle_nodes(run) and not run.cluster.is_borrowed)
+        if is_mismatched and gpus and not run.gpus_in_other_pools and "cluster" not in run.cluster.skip:
+            return replace(run, shape=(len(gpus), min(run.gpus_per_node, *gpus)))
+    return run
 
 
-def _gpus(job: Job) -> Iterator[Finding]:
-    gpus, others = job.place.gpus, job.gpus_in_other_pools
-    asked = f"trainer.nnodes={job.nodes} x trainer.n_gpus_per_node={job.gpus_per_node} is {count(job.world, 'GPU')}"
+def _gpus(run: VerlRun) -> Iterator[Finding]:
+    gpus, others = run.cluster.gpus, run.gpus_in_other_pools
+    asked = f"trainer.nnodes={run.nodes} x trainer.n_gpus_per_node={run.gpus_per_node} is {count(run.world, 'GPU')}"
     asked += f", and other pools take {others}" if others else ""
     has = f"the cluster has {count(len(gpus), 'node')} of {' or '.join(map(str, sorted({*gpus} or {0})))}"
     fitting = f"trainer.nnodes={len(gpus)} and trainer.n_gpus_per_node={min(gpus, default=0)}"
     fix = (
         "Give each pool nodes of its own."
         if others
-        else f"Set {fitting}, or run on {count(job.nodes, 'node')} of {job.gpus_per_node}."
+        else f"Set {fitting}, or run on {count(run.nodes, 'node')} of {run.gpus_per_node}."
     )
-    if _lacks_gpus(job):
+    if _lacks_gpus(run):
         yield problem(f"{asked}, but {has}.", fix, "unschedulable")
-    elif idle := _idle_nodes(job):
-        message = f"{asked}, but {has}: {count(idle, 'node')} would do nothing."
-        yield problem(message, fix, is_certain=not job.place.is_borrowed)
-    elif spare := sum(gpus) - job.world - others:
-        yield warning(f"{asked}, but {has}: {count(spare, 'GPU')} will do nothing.", fix)
+    elif idle := _idle_nodes(run):
+        message = f"{asked}, but {has}: {count(idle, 'node')} would be idle."
+        yield problem(message, fix, is_certain=not run.cluster.is_borrowed)
+    elif spare := sum(gpus) - run.world - others:
+        yield warning(f"{asked}, but {has}: {count(spare, 'GPU')} will be idle.", fix)
 
 
-def _cpus(job: Job) -> Iterator[Finding]:
-    """rlboot gives its own Ray enough. With fewer, verl waits for ever and says nothing."""
-    if not (nodes := job.place.nodes) or _lacks_gpus(job) or job.place.gpus != tuple(n.gpus for n in nodes.with_gpus):
+def _cpus(run: VerlRun) -> Iterator[Finding]:
+    """rlboot gives its own Ray cluster enough CPUs. With fewer, verl hangs without a message."""
+    if (
+        not (nodes := run.cluster.nodes)
+        or _lacks_gpus(run)
+        or run.cluster.gpus != tuple(n.gpus for n in nodes.with_gpus)
+    ):
         return
-    on_each = CPUS_PER_GPU * job.gpus_per_node
-    units = job.config["transfer_queue.backend.SimpleStorage.num_data_storage_units"] + 1
-    needed, there = on_each * job.nodes + units * job.is_default_trainer, sum(node.cpus for node in nodes.all)
-    places = sum(min(node.gpus // job.gpus_per_node, node.cpus // on_each) for node in nodes.all)
-    if places < job.nodes or there < needed:
+    on_each = CPUS_PER_GPU * run.gpus_per_node
+    units = run.config["transfer_queue.backend.SimpleStorage.num_data_storage_units"] + 1
+    needed, there = on_each * run.nodes + units * run.is_default_trainer, sum(node.cpus for node in nodes.all)
+    places = sum(min(node.gpus // run.gpus_per_node, node.cpus // on_each) for node in nodes.all)
+    if places < run.nodes or there < needed:
         message = f"verl needs {on_each} of Ray's CPUs on each node, and {needed} in all. Ray has {there:g}."
         yield problem(
-            message, f"Start Ray with --num-cpus={on_each + units + 1}: they need not be real.", "unschedulable"
+            message,
+            f"Start Ray with --num-cpus={on_each + units + 1}: the node need not have that many.",
+            "unschedulable",
         )
 
 
-def _lacks_gpus(job: Job) -> bool:
-    gpus = job.place.gpus
+def _lacks_gpus(run: VerlRun) -> bool:
+    gpus = run.cluster.gpus
     return (
-        sum(each // job.gpus_per_node for each in gpus) < job.nodes or sum(gpus) < job.world + job.gpus_in_other_pools
+        sum(each // run.gpus_per_node for each in gpus) < run.nodes or sum(gpus) < run.world + run.gpus_in_other_pools
     )
 
 
-def _idle_nodes(job: Job) -> int:
-    fit = sum(each >= job.gpus_per_node for each in job.place.gpus)
-    return 0 if job.gpus_in_other_pools else max(0, fit - job.nodes)
+def _idle_nodes(run: VerlRun) -> int:
+    fit = sum(each >= run.gpus_per_node for each in run.cluster.gpus)
+    return 0 if run.gpus_in_other_pools else max(0, fit - run.nodes)
 
 
 RULES = (_gpus, _cpus)

@@ -5,44 +5,50 @@ from collections.abc import Iterator
 from rlboot.specs.findings import Finding, problem
 from rlboot.util.wording import count, listing
 from rltrain.verl import datasets
+from rltrain.verl.config_keys import ROLLOUT
 from rltrain.verl.datasets import Table
-from rltrain.verl.job import Job
 from rltrain.verl.rules import files
 from rltrain.verl.rules.parallel import CAUSE
-from rltrain.verl.spelling import ROLLOUT
+from rltrain.verl.run import VerlRun
 
 _REWARD = "reward.custom_reward_function"
 
 
-def _files(job: Job) -> Iterator[Finding]:
-    for split in () if job.config["data.custom_cls.path"] else ("train", "val"):
+def _files(run: VerlRun) -> Iterator[Finding]:
+    for split in () if run.config["data.custom_cls.path"] else ("train", "val"):
         key = f"data.{split}_files"
-        for name in datasets.names(job, split):
-            if name.endswith(datasets.SUFFIXES) or not (job.place.nodes or (name and job.place.path(name).exists())):
-                yield from files.missing(job, key, name)
+        for name in datasets.names(run, split):
+            if name.endswith(datasets.SUFFIXES) or not (
+                run.cluster.nodes or (name and run.cluster.path(name).exists())
+            ):
+                yield from files.missing(run, key, name)
             else:
-                yield problem(f"{key} has {name!r}.", f"Name files that end in {', '.join(datasets.SUFFIXES)}.")
+                yield problem(
+                    f"{key} has {name!r}, which verl cannot read.",
+                    f"Name files that end in {', '.join(datasets.SUFFIXES)}.",
+                )
         try:
-            datasets.tables(job, split)
+            datasets.tables(run, split)
         except ValueError as error:
             yield problem(f"{key}: {error}.", "Write it again, or copy it again.")
 
 
-def _rows(job: Job) -> Iterator[Finding]:
-    rows, batch = datasets.training_rows(job), job.config.count("data.train_batch_size")
-    if rows is not None and rows < batch and job.trains:
+def _rows(run: VerlRun) -> Iterator[Finding]:
+    rows, batch = datasets.training_rows(run), run.config.count("data.train_batch_size")
+    if rows is not None and rows < batch and run.trains:
         yield problem(
             f"data.train_files has {count(rows, 'row')} to train on, fewer than data.train_batch_size={batch}.",
             f"Set data.train_batch_size to {rows} or less, or add rows.",
             CAUSE,
-            is_certain=not job.place.is_rehearsal or job.config[f"{ROLLOUT}.name"] == "cpu",  # a sample will do there
+            is_certain=not run.cluster.is_rehearsal
+            or run.config[f"{ROLLOUT}.name"] == "cpu",  # a rehearsal needs few rows
         )
 
 
-def _columns(job: Job) -> Iterator[Finding]:
+def _columns(run: VerlRun) -> Iterator[Finding]:
     """verl joins a split's files, and fills in what some of them lack."""
-    wanted = [job.config["data.prompt_key"], *["data_source", "reward_model"] * _is_scored_by_rule(job)]
-    for split, tables in _tables_in_use(job).items():
+    wanted = [run.config["data.prompt_key"], *["data_source", "reward_model"] * _is_scored_by_rule(run)]
+    for split, tables in _tables_in_use(run).items():
         for table in tables:
             if absent := [column for column in wanted if column not in table.columns]:
                 yield problem(
@@ -53,12 +59,12 @@ def _columns(job: Job) -> Iterator[Finding]:
                 )
 
 
-def _rewards(job: Job) -> Iterator[Finding]:
-    config = job.config
-    if not _is_scored_by_rule(job) or config[f"{_REWARD}.path"] or config["custom_reward_function.path"]:
+def _rewards(run: VerlRun) -> Iterator[Finding]:
+    config = run.config
+    if not _is_scored_by_rule(run) or config[f"{_REWARD}.path"] or config["custom_reward_function.path"]:
         return
-    for table in (table for tables in _tables_in_use(job).values() for table in tables):
-        if unknown := {source: rows for source, rows in table.sources.items() if not job.verl.rewards(source)}:
+    for table in (table for tables in _tables_in_use(run).values() for table in tables):
+        if unknown := {source: rows for source, rows in table.sources.items() if not run.verl.has_reward_for(source)}:
             yield problem(
                 f"verl has no reward for data_source {listing([repr(source[:80]) for source in unknown])}:"
                 f" {count(sum(unknown.values()), 'row')} of {table.path}.",
@@ -68,29 +74,31 @@ def _rewards(job: Job) -> Iterator[Finding]:
             )
 
 
-def _reward_function(job: Job) -> Iterator[Finding]:
-    named, function = job.config[f"{_REWARD}.path"], job.config[f"{_REWARD}.name"]
+def _reward_function(run: VerlRun) -> Iterator[Finding]:
+    named, function = run.config[f"{_REWARD}.path"], run.config[f"{_REWARD}.name"]
     if not named or named.startswith("pkg://"):
         return
-    yield from files.missing(job, f"{_REWARD}.path", named := named.removeprefix("file://"))
-    if (path := job.place.path(named)).is_file() and not any(
+    yield from files.missing(run, f"{_REWARD}.path", named := named.removeprefix("file://"))
+    if (path := run.cluster.path(named)).is_file() and not any(
         word.encode() in path.read_bytes() for word in (function, "import *")
     ):
         yield problem(
-            f"{named} has no {function}, which is {_REWARD}.name.", "Name a function in it.", "reward-missing"
+            f"{named} has no {function}, the function that {_REWARD}.name names.",
+            "Name a function in that file.",
+            "reward-missing",
         )
 
 
-def _tables_in_use(job: Job) -> dict[str, list[Table]]:
-    config = job.config
-    used = {"train": job.trains, "val": config["trainer.val_before_train"] or config["trainer.test_freq"] > 0}
+def _tables_in_use(run: VerlRun) -> dict[str, list[Table]]:
+    config = run.config
+    used = {"train": run.trains, "val": config["trainer.val_before_train"] or config["trainer.test_freq"] > 0}
     splits = [] if config["data.custom_cls.path"] else [split for split in used if used[split]]
-    return {split: [table for table in datasets.tables(job, split) if table] for split in splits}
+    return {split: [table for table in datasets.tables(run, split) if table] for split in splits}
 
 
-def _is_scored_by_rule(job: Job) -> bool:
-    """By verl's own reward managers, which read those columns."""
-    config = job.config
+def _is_scored_by_rule(run: VerlRun) -> bool:
+    """Whether one of verl's own reward managers scores the rows. They read data_source and reward_model."""
+    config = run.config
     others = ("reward.reward_model.enable", "distillation.enabled", f"{ROLLOUT}.agent.agent_loop_config_path")
     is_verls_own = config["reward.reward_manager.source"] == "register" and config["reward.reward_manager.name"] in (
         "naive",

@@ -6,28 +6,28 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlboot.specs.findings import Finding, problem
-from rltrain.verl.job import Job
-from rltrain.verl.wandb_login import FOR_WORKERS
+from rltrain.verl.run import VerlRun
+from rltrain.verl.wandb_login import WORKER_ENV_KEY
 
 _OFFLINE = ("offline", "disabled", "dryrun")
 
 
-def _wandb(job: Job) -> Iterator[Finding]:
-    if not job.uses_wandb:
+def _wandb(run: VerlRun) -> Iterator[Finding]:
+    if not run.uses_wandb:
         return
-    place, passed_on = job.place, job.config[FOR_WORKERS] or {}
-    able = list(place.nodes.each(can_log, passed_on).values()) if place.nodes else [can_log(passed_on)]
-    if not all(able):
+    cluster, forwarded = run.cluster, run.config[WORKER_ENV_KEY] or {}
+    works = list(cluster.nodes.each(can_log, forwarded).values()) if cluster.nodes else [can_log(forwarded)]
+    if not all(works):
         yield problem(
-            f"trainer.logger has wandb, and {'some nodes have no' if any(able) else 'there is no'} WANDB_API_KEY.",
+            f"trainer.logger has wandb, and {'some nodes have no' if any(works) else 'there is no'} WANDB_API_KEY.",
             "Give it to the job with -e WANDB_API_KEY, or set WANDB_MODE=offline, or trainer.logger=[console].",
             "wandb-login",
-            is_certain=not any(able),
+            is_certain=not any(works),
         )
 
 
-def can_log(passed_on: Mapping[str, str]) -> bool:
-    env = {**os.environ, **passed_on}
+def can_log(forwarded: Mapping[str, str]) -> bool:
+    env = {**os.environ, **forwarded}
     if any(
         env.get(name) for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_ANONYMOUS", "WANDB_DISABLED")
     ):

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from rlboot.specs.findings import Finding, nearest, problem
-from rltrain.verl.job import Job
+from rltrain.verl.config_keys import ACTOR, MODEL, ROLLOUT
 from rltrain.verl.rules.parallel import CAUSE
-from rltrain.verl.spelling import ACTOR, MODEL, ROLLOUT
+from rltrain.verl.run import VerlRun
 
 _PACKAGES = {"vllm": "vllm", "sglang": "sglang", "trtllm": "tensorrt_llm"}
 _NAME, _LENGTH = f"{ROLLOUT}.name", f"{ROLLOUT}.max_model_len"
 _TENSOR, _DATA, _PIPELINE = (f"{ROLLOUT}.{kind}_parallel_size" for kind in ("tensor_model", "data", "pipeline_model"))
 
 
-def _engine(job: Job) -> Iterator[Finding]:
-    config, env, name = job.config, job.place.env, job.config[_NAME]
+def _engine(run: VerlRun) -> Iterator[Finding]:
+    config, env, name = run.config, run.cluster.env, run.config[_NAME]
     fix = f"Set {_NAME}={env.get('RLBOOT_ENGINE') or 'vllm'}, which is this image's engine."
     if name is None:
         yield problem(f"{_NAME} is not set, and no longer has a default.", fix, "unknown-config-key")
@@ -24,15 +24,15 @@ def _engine(job: Job) -> Iterator[Finding]:
         yield problem(
             message, f"{fix} `rlbake targets` lists the others.", "missing-module", is_certain=not is_elsewhere
         )
-    elif name not in _PACKAGES and not (name == "cpu" and job.place.is_rehearsal):
+    elif name not in _PACKAGES and not (name == "cpu" and run.cluster.is_rehearsal):
         may_be_a_plug_in = env.get("VERL_USE_EXTERNAL_MODULES") or config[f"{MODEL}.external_lib"]
         yield problem(f"{_NAME}={name} is not one of {', '.join(_PACKAGES)}.", fix, is_certain=not may_be_a_plug_in)
     if config[f"{ROLLOUT}.mode"] == "sync":
         yield problem(f"verl has dropped {ROLLOUT}.mode=sync.", "Remove it.", "unknown-config-key")
 
 
-def _replicas(job: Job) -> Iterator[Finding]:
-    config, name = job.config, job.config[_NAME]
+def _replicas(run: VerlRun) -> Iterator[Finding]:
+    config, name = run.config, run.config[_NAME]
     tensor, data = config.count(_TENSOR), config.count(_DATA)
     if config.count(_PIPELINE) > 1 and name in _PACKAGES:
         yield problem(f"{_PIPELINE}={config[_PIPELINE]}, which verl has not implemented.", "Set it to 1.", CAUSE)
@@ -40,35 +40,35 @@ def _replicas(job: Job) -> Iterator[Finding]:
     if name != "trtllm" and experts not in (1, tensor * data):
         message = f"{key}={experts} is not {_TENSOR} x {_DATA}."
         yield problem(message, f"Set it to 1 or {tensor * data}.", CAUSE)
-    if job.config["trainer.v1.trainer_mode"] == "separate_async" or config[f"{ROLLOUT}.disaggregation.enabled"]:
+    if run.config["trainer.v1.trainer_mode"] == "separate_async" or config[f"{ROLLOUT}.disaggregation.enabled"]:
         return  # its replicas have GPUs of their own
-    if fault := _fault_of(job, tensor):
+    if error := _error_for(run, tensor):
         given = f"{_TENSOR}={tensor}" + ("" if config.is_set(_TENSOR) else ", verl's default,")
-        fix = nearest(_TENSOR, tensor, lambda other: not _fault_of(job, other), job.world)
+        fix = nearest(_TENSOR, tensor, lambda other: not _error_for(run, other), run.world)
         fix = fix or f"Set {_DATA} to 1."
-        yield problem(f"{given} {fault[0]}.", fix, CAUSE, is_certain=fault[1])
+        yield problem(f"{given} {error[0]}.", fix, CAUSE, is_certain=error[1])
 
 
-def _fault_of(job: Job, tensor: int) -> tuple[str, bool] | None:
+def _error_for(run: VerlRun, tensor: int) -> tuple[str, bool] | None:
     """What is wrong with that many GPUs for a copy of the model, and whether it is sure to fail."""
-    data, node, model = job.config[_DATA], job.gpus_per_node, job.model(ACTOR)
-    replica = tensor * data * job.config[_PIPELINE]
+    data, node, model = run.config[_DATA], run.gpus_per_node, run.model(ACTOR)
+    replica = tensor * data * run.config[_PIPELINE]
     makes = f"with {_DATA}={data} makes replicas of {replica}, which" if replica != tensor else ""
-    if job.world % replica:
-        return f"{makes} does not divide {job.gpus_in_words}".strip(), True
+    if run.world % replica:
+        return f"{makes} does not divide {run.gpus_text}".strip(), True
     if replica > node and replica % node:
-        return f"{makes} is no whole number of nodes of {node} GPUs".strip(), True
-    if model and model.heads and model.heads % tensor and job.config[_NAME] in _PACKAGES:
+        return f"{makes} is not a multiple of a node's {node} GPUs".strip(), True
+    if model and model.heads and model.heads % tensor and run.config[_NAME] in _PACKAGES:
         return f"does not divide the {model.heads} attention heads of {model.name}", True
     if data > 1 and min(node, replica) % tensor:
-        return f"does not divide a node's {node} GPUs, as it must with {_DATA}={data}", job.config[_NAME] == "vllm"
+        return f"does not divide a node's {node} GPUs, as it must with {_DATA}={data}", run.config[_NAME] == "vllm"
     if replica < node and node % replica:
-        return f"{makes} does not divide a node's {node} GPUs, so a replica would straddle two".strip(), False
+        return f"{makes} does not divide a node's {node} GPUs, so a replica would span two nodes".strip(), False
     return None
 
 
-def _context(job: Job) -> Iterator[Finding]:
-    config, model = job.config, job.model(ACTOR)
+def _context(run: VerlRun) -> Iterator[Finding]:
+    config, model = run.config, run.model(ACTOR)
     longest, asked = model.context if model else None, config[_LENGTH]
     needed = config.count("data.max_prompt_length") + config.count("data.max_response_length")
     if model and longest and asked and asked > longest and config[_NAME] in ("vllm", "sglang"):
@@ -79,7 +79,7 @@ def _context(job: Job) -> Iterator[Finding]:
         length = asked or longest
         if length is None or config.count(key) < length:
             origin = f"{_LENGTH}={asked}" if asked else f"the model's context{f' of {longest}' if longest else ''}"
-            message = f"Without chunked prefill, {key}={config[key]} has to hold {origin}."
+            message = f"Without chunked prefill, {key}={config[key]} must be at least {origin}."
             fix = (
                 f"Set it to {length or 'that'} or more, lower {_LENGTH}, or set {ROLLOUT}.enable_chunked_prefill=True."
             )

@@ -1,4 +1,4 @@
-"""A launch, and the quantities that verl derives from its settings."""
+"""One run of verl's trainer, and the quantities that verl derives from its settings."""
 
 import re
 from dataclasses import dataclass
@@ -6,21 +6,22 @@ from pathlib import Path
 
 from rlboot.util.wording import count
 from rltrain.verl import models
+from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config
-from rltrain.verl.place import Place
+from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL, REF, ROLLOUT
 from rltrain.verl.source import Verl
-from rltrain.verl.spelling import ACTOR, FOLDER, MODEL, REF, ROLLOUT
 
-# Where each role keeps the settings of its engine, and of its model.
+FSDP_STRATEGIES = ("fsdp", "fsdp2")
+# Each role's config sections for its engine and its model.
 ENGINES = {ACTOR: f"{ACTOR}.fsdp_config", REF: f"{REF}.fsdp_config", "critic": "critic.fsdp"}
 MODELS = {ACTOR: MODEL, REF: MODEL, "critic": "critic.model"}
 
 
 @dataclass(frozen=True)
-class Job:
+class VerlRun:
     config: Config
     verl: Verl
-    place: Place
+    cluster: ClusterView
     shape: tuple[int, int] | None = None  # nodes and GPUs on each, in place of those in the settings
 
     @property
@@ -36,7 +37,7 @@ class Job:
         return self.nodes * self.gpus_per_node
 
     @property
-    def gpus_in_words(self) -> str:
+    def gpus_text(self) -> str:
         return f"{count(self.world, 'GPU')} ({self.nodes} x {self.gpus_per_node})"
 
     @property
@@ -73,11 +74,11 @@ class Job:
 
     @property
     def is_fsdp(self) -> bool:
-        return all(self.config[f"{role}.strategy"] in ("fsdp", "fsdp2") for role in self.trained)
+        return all(self.config[f"{role}.strategy"] in FSDP_STRATEGIES for role in self.trained)
 
     @property
     def is_default_trainer(self) -> bool:
-        """The one whose source the rules about a training step come from."""
+        """The rules about a training step come from this trainer's source."""
         return bool(self.config["trainer.use_v1"] and self.config["trainer.v1.trainer_mode"] == "sync")
 
     @property
@@ -95,14 +96,14 @@ class Job:
 
     @property
     def checkpoints(self) -> Path | None:
-        """None if it depends on the time, or on what only Hydra's own run knows."""
-        names = (FOLDER, "trainer.project_name", "trainer.experiment_name")
+        """The checkpoint folder. None if it depends on ${now:…} or ${hydra:…}, which resolve only in the trainer."""
+        names = (CHECKPOINT_DIR_KEY, "trainer.project_name", "trainer.experiment_name")
         written = [str(self.config.written(key)) for key in names]
         is_unknown = "${" in written[0] and re.search(r"\$\{(now|hydra):", "".join(written))
-        return None if is_unknown else self.place.path(self.config[FOLDER])
+        return None if is_unknown else self.cluster.path(self.config[CHECKPOINT_DIR_KEY])
 
     def sequence_key(self, role: str) -> str:
-        """Of the two keys for sequence parallelism, the one that counts."""
+        """Of the two keys for sequence parallelism, the one that verl uses."""
         own = f"{role}.ulysses_sequence_parallel_size"
         return own if role != "critic" and self.config[own] != 1 else f"{ENGINES[role]}.ulysses_sequence_parallel_size"
 
@@ -110,7 +111,7 @@ class Job:
         return self.config.count(self.sequence_key(role))
 
     def model(self, role: str) -> models.Model | None:
-        """None if its config.json is not at hand."""
+        """None if its config.json is not available."""
         section = MODELS[role]
         named = self.config[f"{section}.hf_config_path"] or self.config[f"{section}.path"]
-        return models.find(str(named), self.config[f"{section}.override_config"] or {}, self.place)
+        return models.find(str(named), self.config[f"{section}.override_config"] or {}, self.cluster)

@@ -1,9 +1,9 @@
-"""The keys that scripts share, and the keys of earlier verls."""
+"""The config keys that several modules use, and the keys that verl has renamed."""
 
 ACTOR, REF, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
-FOLDER = "trainer.default_local_dir"
+CHECKPOINT_DIR_KEY = "trainer.default_local_dir"
 
-# A key, or a whole section, and what it is called now. The first that fits applies.
+# An old key or section, and its current name. The first match applies.
 _RENAMED = {
     f"{ACTOR}.checkpoint.contents": f"{ACTOR}.checkpoint.save_contents",
     f"{ROLLOUT}.multi_turn.max_turns": f"{ROLLOUT}.multi_turn.max_assistant_turns",
@@ -24,5 +24,5 @@ _RENAMED = {
 }
 
 
-def respelled(key: str) -> str | None:
+def current_key(key: str) -> str | None:
     return next((new + key[len(old) :] for old, new in _RENAMED.items() if f"{key}.".startswith(f"{old}.")), None)

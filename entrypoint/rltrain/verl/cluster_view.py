@@ -1,4 +1,4 @@
-"""Where the trainer is to run: a real cluster, or one that `rlbake check` imagines."""
+"""The cluster that the trainer will run on: a real one, or one that `rlbake check` simulates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ from rltrain.verl.nodes import Nodes
 
 
 @dataclass(frozen=True)
-class Place:
+class ClusterView:
     gpus: tuple[int, ...]  # on each node that has any
     env: Mapping[str, str]
     gpu_memory: int = 0  # bytes on each GPU, if that is known
     nodes: Nodes | None = None
 
     @classmethod
-    def imagined(cls, env: Mapping[str, str]) -> "Place":
+    def simulated(cls, env: Mapping[str, str]) -> "ClusterView":
         gpus = (int(env["RLBOOT_GPUS_PER_NODE"]),) * int(env["RLBOOT_GPU_NODES"])
         return cls(gpus, env, int(env["RLBOOT_GPU_MEMORY"]))
 
     @classmethod
-    def real(cls, nodes: Nodes, env: Mapping[str, str]) -> "Place":
+    def real(cls, nodes: Nodes, env: Mapping[str, str]) -> "ClusterView":
         return cls(tuple(node.gpus for node in nodes.with_gpus), env, nodes=nodes)
 
     @property
@@ -44,7 +44,7 @@ class Place:
 
     @property
     def is_borrowed(self) -> bool:
-        """Someone else started this Ray, and others may use it."""
+        """Whether someone else started this Ray cluster. Its nodes then run no rlboot of this job's."""
         return self.env.get("RLBOOT_PLATFORM") == "ray"
 
     @property
@@ -53,5 +53,5 @@ class Place:
         return self.env.get("CHECKPOINTS", "").strip().rstrip("/") or str(folders.CHECKPOINTS)
 
     def path(self, named: str) -> Path:
-        """As the trainer's actors will read it. They do not follow a script's `cd`."""
+        """The path as the trainer's Ray actors resolve it. A script's `cd` does not affect them."""
         return Path(self.nodes.working_folder if self.nodes else "", named)
