@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import hydra
 import pytest
-from common import CRITIC, SOUND, TINY, VERL, imagined, said, spelt_out
+from common import CRITIC, TINY, VALID, VERL, expand, said, simulate
 from verl.trainer.ppo.utils import need_critic, need_reference_policy
 from verl.utils.config import omega_conf_to_dataclass, validate_config
 
@@ -22,7 +22,7 @@ ON_CPUS = """
 
 def composed(changes):
     with hydra.initialize_config_dir(str(VERL.folder / "trainer/config"), version_base=None):
-        return hydra.compose("ppo_trainer", spelt_out(f"{SOUND} {changes}"))
+        return hydra.compose("ppo_trainer", expand(f"{VALID} {changes}"))
 
 
 def validate(config):
@@ -63,7 +63,7 @@ def test_the_sound_settings_pass_both():
 def test_verls_own_code_rejects_what_the_rules_refuse(changes, step, message):
     config = composed(changes)
     shape = (config.trainer.nnodes, config.trainer.n_gpus_per_node)
-    assert said(imagined(spelt_out(f"{SOUND} {changes}"), *shape), "problem")
+    assert said(simulate(expand(f"{VALID} {changes}"), *shape), "problem")
     with pytest.raises(Exception, match=message):
         step(config)
 
@@ -71,7 +71,7 @@ def test_verls_own_code_rejects_what_the_rules_refuse(changes, step, message):
 def train(changes, *, launcher, timeout=900):
     env = {name: value for name, value in os.environ.items() if launcher or name != "RLBOOT_LAUNCH"}
     env |= {"RLBOOT_LAUNCH": "/tmp/another-launch.json"} if launcher else {}
-    command = [sys.executable, "-m", "verl.trainer.main_ppo", *spelt_out(f"{SOUND} {ON_CPUS} {changes}")]
+    command = [sys.executable, "-m", "verl.trainer.main_ppo", *expand(f"{VALID} {ON_CPUS} {changes}")]
     return subprocess.run(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout
     )

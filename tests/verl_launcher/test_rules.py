@@ -1,46 +1,41 @@
-"""The rules, on imagined clusters. agreement.py holds them against the real trainer."""
+"""The rules and defaults. tests/containers/inside/launcher/agreement.py compares the rules with the real trainer."""
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pandas
 import pytest
-from common import CRITIC, SOUND, TINY, VERL, imagined, said, spelt_out
 
+from containers.inside.launcher.common import CRITIC, TINY, VERL, put, said, simulate
 from rlboot.trainers.verl import Verl as Trainer
 from rltrain.verl import rules
 from rltrain.verl.config import Config
-from rltrain.verl.source import Verl
 
 CASES = json.loads(Path(__file__).with_name("configs.json").read_text())  # their verdicts are model-labelled
 DYNAMIC = "actor.use_dynamic_bsz=True"
 
 
-def judged(changes, *shape, **how):
-    return imagined(spelt_out(f"{SOUND} {changes}"), *shape, **how)
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_known_configurations(case):
-    problems = said(imagined(case["overrides"], case["nodes"], case["gpus_per_node"]), "problem")
-    assert (bool(problems), [key for key in case["mentions"] if key not in problems]) == (case["expect"] != "ok", [])
+    problems = said(simulate(case["overrides"], case["nodes"], case["gpus_per_node"]), "problem")
+    assert bool(problems) == (case["expect"] != "ok")
+    assert [key for key in case["mentions"] if key not in problems] == []
 
 
 @pytest.mark.parametrize(
     ("changes", "shape", "words"),
     [
-        ("+rollout.swap_space=4", (), "RolloutConfig takes no swap_space"),
-        ("+actor.fsdp_config.grad_offload=True", (), "FSDPEngineConfig takes no grad_offload"),
+        ("+rollout.swap_space=4", (), "RolloutConfig has no field swap_space"),
+        ("+actor.fsdp_config.grad_offload=True", (), "FSDPEngineConfig has no field grad_offload"),
         ("data.train_batchsize=8", (), "Did you mean data.train_batch_size=8?"),
         ("custom_reward_function.path=r.py reward.custom_reward_function.path=null", (), "Write reward.custom_"),
         ("reward_model.reward_kwargs.a=1 trainer.profile_steps=[1]", (), "now global_profiler.steps=[1]"),
-        ("trainer.experiment_name=a(b", (), "Hydra cannot take 'trainer.experiment_name'"),
+        ("trainer.experiment_name=a(b", (), "Hydra cannot parse 'trainer.experiment_name'"),
         ("ray_kwargs.ray_init.num_cpus=8", (), "joins a running one"),
         ("data.train_batch_size=many", (), "data.train_batch_size is 'many'"),
         ("trainer.nnodes=2", (1, 8), "Set trainer.nnodes=1"),
-        ("trainer.nnodes=1", (2, 8), "1 node would do nothing"),
+        ("trainer.nnodes=1", (2, 8), "1 node would be idle"),
         ("trainer.nnodes=1 trainer.n_gpus_per_node=8", (2, 4), "has 2 nodes of 4"),
         ("reward.reward_model.enable_resource_pool=True reward.reward_model.nnodes=1", (), "other pools take 8"),
         ("actor.ulysses_sequence_parallel_size=2 model.use_remove_padding=False", (), "needs packed sequences"),
@@ -59,7 +54,7 @@ def test_known_configurations(case):
         ("rollout.pipeline_model_parallel_size=2", (), "not implemented"),
         ("rollout.expert_parallel_size=4", (), "Set it to 1 or 2."),
         ("rollout.tensor_model_parallel_size=8", (), "the 4 attention heads"),
-        (f"{DYNAMIC} actor.ppo_mini_batch_size=48 rollout.data_parallel_size=3", (3, 4), "no whole number of nodes"),
+        (f"{DYNAMIC} actor.ppo_mini_batch_size=48 rollout.data_parallel_size=3", (3, 4), "not a multiple of a node"),
         ("rollout.max_model_len=4096", (), "2048 positions"),
         ("rollout.enable_chunked_prefill=False rollout.max_num_batched_tokens=1024", (), "context of 2048"),
         (f"model.path={TINY}/model/", (), "ends in a slash"),
@@ -67,12 +62,12 @@ def test_known_configurations(case):
         ("data.train_max_samples=100", (), "100 rows"),
         ("data.prompt_key=question", (), "no column question"),
         ("reward.custom_reward_function.path=null", (), "no reward for data_source 'rlbake/digits'"),
-        (f"reward.custom_reward_function.path={Path(__file__).with_name('common.py')}", (), "has no compute_score"),
+        (f"reward.custom_reward_function.path={Path(__file__).with_name('conftest.py')}", (), "has no compute_score"),
         ("trainer.logger=[console,wandb]", (), "no WANDB_API_KEY"),
     ],
 )
-def test_what_cannot_work_is_refused_with_the_way_out(changes, shape, words):
-    assert words in said(judged(changes, *shape), "problem")
+def test_what_cannot_work_is_refused_with_a_fix(check, changes, shape, words):
+    assert words in said(check(changes, *shape), "problem")
 
 
 @pytest.mark.parametrize(
@@ -87,80 +82,85 @@ def test_what_cannot_work_is_refused_with_the_way_out(changes, shape, words):
         ("rollout.max_model_len=4096 +model.override_config.max_position_embeddings=4096", (), ""),
         ("trainer.logger=[wandb] +ray_kwargs.ray_init.runtime_env.env_vars.WANDB_MODE=offline", (), ""),
         ("data.train_files=/opt/ml/input/data/a.parquet model.path=/opt/ml/input/data/m", (), ""),
-        ("trainer.nnodes=1 trainer.n_gpus_per_node=4", (), "4 GPUs will do nothing"),
+        ("trainer.nnodes=1 trainer.n_gpus_per_node=4", (), "4 GPUs will be idle"),
         (f"{DYNAMIC} actor.ppo_max_token_len_per_gpu=600", (), "1024 or more"),
         ("trainer.use_v1=False actor.ppo_micro_batch_size_per_gpu=7", (), "to 4 or 8."),
         ("actor.grad_clip=0.5", (), "optim.clip_grad"),
         ("+trainer.save_frec=5 +trainer.total_epoch=5", (), "Did you mean trainer.total_epochs"),
-        ("algorithm.adv_estimator=gae critic.ppo_micro_batch_size_per_gpu=8", (), "does not follow the actor's"),
+        ("algorithm.adv_estimator=gae critic.ppo_micro_batch_size_per_gpu=8", (), "does not default to the actor's"),
         ("trainer.save_freq=-1", (), "No model will be exported"),
         ("model_engine=megatron", (), "merges only FSDP"),
         ("trainer.save_freq=5 trainer.total_epochs=2 trainer.total_training_steps=99", (), "total_training_steps=8"),
     ],
 )
-def test_what_can_work_is_not_refused(changes, shape, warning):
-    planned = judged(changes, *shape)
+def test_what_can_work_is_not_refused(check, changes, shape, warning):
+    planned = check(changes, *shape)
     assert said(planned, "problem") == ""
     assert warning in said(planned, "warning") if warning else said(planned, "warning") == ""
-    assert all("not at hand" in line for line in said(planned, "not checked").splitlines())
+    assert all("is not in the image" in line for line in said(planned, "not checked").splitlines())
 
 
-def test_every_problem_comes_at_once_and_a_suggested_value_works():
+def test_every_problem_comes_at_once_and_a_suggested_value_works(check):
     changes = "actor.gone=1 data.train_batch_size=255 rollout.tensor_model_parallel_size=3 trainer.logger=wandb"
-    problems = said(judged(changes), "problem")
+    problems = said(check(changes), "problem")
     assert problems.count("problem: ") == 4
     for key, values in (found := re.findall(r"Set (\S+) to ([\d or]+)\.", problems)):
-        assert [said(judged(f"{key}={value}"), "problem") for value in values.split(" or ")] == ["", ""]
+        assert [said(check(f"{key}={value}"), "problem") for value in values.split(" or ")] == ["", ""]
     assert len(found) == 2
 
 
-def test_a_model_too_large_for_the_instance_gets_a_warning(tmp_path):
+def test_a_model_too_large_for_the_instance_gets_a_warning(check, tmp_path):
     sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
     (tmp_path / "config.json").write_text(json.dumps({**sizes, "num_attention_heads": 28, "num_key_value_heads": 4}))
-    warnings = [said(judged(f"model.path={tmp_path}", 1, gpus, 48e9), "warning") for gpus in (2, 4)]
-    assert ("60.9 GB on each of 2" in warnings[0], warnings[1]) == (True, "")  # 7.6 billion parameters
+    assert "60.9 GB on each of 2" in said(check(f"model.path={tmp_path}", 1, 2, 48e9), "warning")  # 7.6B parameters
+    assert said(check(f"model.path={tmp_path}", 1, 4, 48e9), "warning") == ""
 
 
-def test_a_file_that_is_cut_short_or_has_one_unknown_source_is_refused(tmp_path):
-    rows = pandas.read_parquet(TINY / "data/train.parquet").assign(data_source="openai/gsm8k")
+def test_a_file_that_is_truncated_or_has_one_unknown_source_is_refused(check, tiny, tmp_path):
+    rows = pandas.read_parquet(tiny / "data/train.parquet").assign(data_source="openai/gsm8k")
     rows.loc[:1, "data_source"] = ["aime2024", "GSM8K"]
     rows.to_parquet(tmp_path / "mixed.parquet")
-    (tmp_path / "cut.parquet").write_bytes((tmp_path / "mixed.parquet").read_bytes()[:-99])
+    (tmp_path / "short.parquet").write_bytes((tmp_path / "mixed.parquet").read_bytes()[:-99])
     own_reward = "reward.custom_reward_function.path=null trainer.val_before_train=False"
-    assert "'GSM8K': 1 row of" in said(judged(f"{own_reward} data.train_files={tmp_path}/mix*.parquet"), "problem")
-    assert "not a whole parquet" in said(judged(f"data.val_files=[{tmp_path}/cut.parquet]"), "problem")
+    assert "'GSM8K': 1 row of" in said(check(f"{own_reward} data.train_files={tmp_path}/mix*.parquet"), "problem")
+    assert "is truncated" in said(check(f"data.val_files=[{tmp_path}/short.parquet]"), "problem")
 
 
-def test_another_verl_or_a_skipped_check_only_warns(tmp_path):
-    shutil.copytree(VERL.folder / "trainer/config", tmp_path / "trainer/config")
-    (tmp_path / "version").mkdir()
-    (tmp_path / "version/version").write_text("0.10.0.dev")
-    for how in ({"verl": Verl(tmp_path)}, {"RLBOOT_SKIP": "batches"}):
-        planned = judged("data.train_batch_size=255", **how)
-        assert (said(planned, "problem"), "254 or 256" in said(planned, "warning")) == ("", True)
+def test_another_verl_or_a_skipped_check_only_warns(check, another_verl):
+    for how in ({"verl": another_verl}, {"RLBOOT_SKIP": "batches"}):
+        planned = check("data.train_batch_size=255", **how)
+        assert said(planned, "problem") == ""
+        assert "254 or 256" in said(planned, "warning")
+
+
+def test_rlboot_knows_every_rules_name():
     assert set(rules.RULES) <= set(Trainer.checks)
 
 
-def test_only_what_the_user_left_unset_is_filled_in_and_each_is_printed(tmp_path):
-    given = spelt_out(SOUND)
-    planned = imagined(given, 2, 4)
+def test_only_what_the_user_left_unset_is_filled_in_and_each_is_printed(arguments):
+    planned = simulate(given := arguments(), 2, 4)
     added = [word.lstrip("+") for word in planned.arguments[len(given) :]]
     assert planned.arguments[: len(given)] == given
     assert added == re.findall(r"default: (\S+),", said(planned, "default"))
     assert {"trainer.nnodes=2", "trainer.save_freq=20", "trainer.default_local_dir=/opt/ml/checkpoints"} <= set(added)
 
+
+def test_settings_in_the_users_own_yaml_are_not_filled_in(arguments, tmp_path):
     own = "trainer: {save_freq: -1, default_local_dir: mine, nnodes: 1}"
     search = f"hydra: {{searchpath: ['file://{VERL.folder}/trainer/config']}}"
     (tmp_path / "mine.yaml").write_text(f"{search}\ndefaults: [ppo_trainer, _self_]\n{own}\n")
-    for arguments in (["--config-path", str(tmp_path), "-cn", "mine"], ["trainer={save_freq:-1,default_local_dir:a}"]):
-        assert said(imagined([*arguments, *given]), "default") == ""
     (tmp_path / "exp").mkdir()
     (tmp_path / "exp/big.yaml").write_text("# @package _global_\ntrainer: {save_freq: 5, default_local_dir: mine}\n")
-    assert said(imagined(["--config-path=config", f"--config-dir={tmp_path}", "+exp=big", *given]), "default") == ""
+    for words in (
+        ["--config-path", str(tmp_path), "-cn", "mine"],
+        ["trainer={save_freq:-1,default_local_dir:a}"],
+        ["--config-path=config", f"--config-dir={tmp_path}", "+exp=big"],
+    ):
+        assert said(simulate([*words, *arguments()]), "default") == ""
 
 
-def test_the_default_interval_meets_the_last_step_when_the_epochs_run_out_first():
-    planned = judged("trainer.total_epochs=7 trainer.total_training_steps=99")  # 4 steps in each
+def test_the_default_interval_meets_the_last_step_when_the_epochs_run_out_first(check):
+    planned = check("trainer.total_epochs=7 trainer.total_training_steps=99")  # 4 steps in each
     assert "++trainer.save_freq=28" in planned.arguments
 
 
@@ -168,3 +168,23 @@ def test_the_default_interval_meets_the_last_step_when_the_epochs_run_out_first(
 def test_any_text_that_is_filled_in_comes_back_the_same(text):
     (config := Config([], VERL.folder)).put("trainer.default_local_dir", text)
     assert Config(config.arguments, VERL.folder)["trainer.default_local_dir"] == text
+
+
+def test_a_file_that_no_node_has_is_refused(launch):
+    assert "is not on any node" in said(launch("data.val_files=/absent.parquet"), "problem")
+
+
+def test_a_file_that_one_node_lacks_is_refused_only_if_every_rank_reads_it(launch, nodes):
+    put(nodes, nodes.here, reward := nodes.disk / "mine/reward.py", b"def compute_score(): ...")
+    assert "is not on 10.0.0.2" in said(launch(f"reward.custom_reward_function.path={reward}"), "warning")
+    assert "is not on 10.0.0.2" in said(launch(f"model.path={reward.parent}"), "problem")
+
+
+def test_data_in_the_home_folder_is_found_as_verls_loader_finds_it(launch, tiny):
+    (Path.home() / "data").symlink_to(tiny / "data")
+    assert said(launch("data.val_files='~/data/test.parquet'"), "problem") == ""
+    assert "is not on any node" in said(launch("data.val_files='~/data/absent.parquet'"), "problem")
+
+
+def test_too_few_of_rays_cpus_are_refused(launch):
+    assert "1006 in all" in said(launch("transfer_queue.backend.SimpleStorage.num_data_storage_units=999"), "problem")

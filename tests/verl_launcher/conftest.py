@@ -1,0 +1,128 @@
+"""The verl launcher on verl's real source and settings, with a made-up model and data, and no Ray."""
+
+import json
+import os
+import pickle
+import shutil
+from contextlib import nullcontext
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from omegaconf import OmegaConf
+
+from containers.inside.launcher.common import TINY, VALID, VERL, expand, simulate
+from rlboot.specs import events
+from rltrain.verl import plan
+from rltrain.verl.checkpoints import keeper
+from rltrain.verl.cluster_view import ClusterView
+from rltrain.verl.config import Config
+from rltrain.verl.nodes import Nodes
+from rltrain.verl.source import Verl
+from support.fake_nodes import FakeNodes
+
+_COMPOSED = {}
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The sizes of the image's tiny model and task."""
+    folder = tmp_path_factory.mktemp("tiny")
+    for name in ("model", "data", "packages/vllm"):
+        (folder / name).mkdir(parents=True)
+    (folder / "packages/vllm/__init__.py").touch()
+    sizes = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+    sizes |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 259}
+    (folder / "model/config.json").write_text(json.dumps(sizes))
+    (folder / "model/model.safetensors").touch()
+    row = {"data_source": "rlbake/digits", "prompt": "8 digits", "reward_model": {"ground_truth": "any"}}
+    for split, rows in (("train", 1024), ("test", 8)):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row] * rows), folder / f"data/{split}.parquet")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def another_verl(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("verl")
+    shutil.copytree(VERL.folder / "trainer/config", folder / "trainer/config")
+    (folder / "version").mkdir()
+    (folder / "version/version").write_text("0.10.0.dev")
+    return Verl(folder)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tiny, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "RLBOOT_", "NETRC"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.syspath_prepend(tiny / "packages")
+
+
+@pytest.fixture(autouse=True)
+def _cached_composition(monkeypatch):
+    """Composing takes half a second, and unpickling a tenth of that."""
+    compose = Config._compose
+
+    def cached(config):
+        if (key := (config._name, *config._folders, *config._groups)) not in _COMPOSED:
+            _COMPOSED[key] = pickle.dumps(compose(config))
+        return pickle.loads(_COMPOSED[key])
+
+    monkeypatch.setattr(Config, "_compose", cached)
+
+
+@pytest.fixture
+def arguments(tiny):
+    """Valid settings, with changes."""
+    return lambda changes="": expand(f"{VALID} {changes}".replace(str(TINY), str(tiny)))
+
+
+@pytest.fixture
+def check(arguments):
+    """Plan on a simulated cluster, as `rlbake check` does."""
+    return lambda changes, *shape, **how: simulate(arguments(changes), *shape, **how)
+
+
+@pytest.fixture
+def nodes(tmp_path, monkeypatch):
+    fake = FakeNodes(tmp_path)
+    monkeypatch.setattr(Nodes, "connected", lambda: nullcontext(fake))
+    monkeypatch.setattr(keeper, "Nodes", lambda: fake)
+    return fake
+
+
+@pytest.fixture
+def folder(nodes):
+    return nodes.disk / "checkpoints"
+
+
+@pytest.fixture
+def model_dir(nodes):
+    return nodes.disk / "model"
+
+
+@pytest.fixture
+def launch(arguments, nodes, folder, model_dir):
+    """Plan on the fake nodes, as a real launch does."""
+
+    def launch(changes="", verl=VERL, **env):
+        own = {events.VARIABLE: nodes.events(nodes.here), "CHECKPOINTS": folder, "RLBOOT_MODEL_DIR": model_dir}
+        env = {name: str(value) for name, value in (own | env).items()}
+        return plan.make(arguments(changes), verl, ClusterView.real(nodes, env))
+
+    return launch
+
+
+@pytest.fixture
+def new_keeper():
+    """A Keeper's `on_save`, as a function of the checkpoint's folder."""
+
+    def new_keeper(kept=None, mode="auto", strategy="fsdp"):
+        trainer = {"max_actor_ckpt_to_keep": kept, "resume_mode": mode}
+        config = OmegaConf.create({"trainer": trainer, "actor_rollout_ref": {"actor": {"strategy": strategy}}})
+        on_save = keeper.Keeper(config).on_save
+        return lambda path, **more: on_save(
+            trainer=None, global_step=int(path.name.rpartition("_")[2]), checkpoint_dir=str(path), **more
+        )
+
+    return new_keeper
