@@ -1,4 +1,4 @@
-"""`rlbake check`, and the same check inside a launch. inside/launcher/rules.py has the rules one by one."""
+"""`rlbake check`, and the same check inside a launch. tests/verl_launcher tests the rules one by one."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.docker
 
 PUBLISHED = Path(__file__).parent / "published"
 # What `check` says to change in each, and the image whose engine it names.
-MENDED = {
+FIXES = {
     "sagemaker-grpo": ("cuda", {}),
     "tractorun-ppo": (
         "cuda",
@@ -45,14 +45,22 @@ def check(*arguments, image="cuda", **options):
 @pytest.mark.parametrize(("nodes", "key"), [(4, None), (3, "data.train_batch_size"), (8, "micro_batch_size_per_gpu")])
 def test_a_published_recipe_passes_only_on_its_own_cluster(cuda, nodes, key):
     result = check(f"--nodes={nodes}", "--instance=ML.g6e.48xlarge", "--", "bash", "sagemaker-grpo.sh", cwd=PUBLISHED)
-    assert (result["is_checked"], result["passed"]) == (True, not key)
+    assert result["is_checked"]
+    assert result["passed"] == (not key)
     assert not key or key in "".join(result["problems"])
 
 
 @pytest.mark.parametrize("recipe", ["grpo.sh", "ppo.sh"])
 def test_the_recipes_pass_before_their_data_is_mounted(cuda, recipe):
     result = check("--nodes=3", "--gpus=8", "-e", "DATA=/opt/ml/input/data/train", "--", recipe)
-    assert (result["is_checked"], {finding["kind"] for finding in result["findings"]}) == (True, {"not checked"})
+    assert result["is_checked"]
+    assert {finding["kind"] for finding in result["findings"]} == {"not checked"}
+
+
+def test_with_the_launcher_skipped_the_job_is_not_checked(cuda):
+    result = check("--gpus=8", "-e", "RLBOOT_SKIP=launcher", "--", "grpo.sh", "trainer.nnodes=2")
+    assert not result["is_checked"]
+    assert result["passed"]
 
 
 @pytest.mark.parametrize(
@@ -63,10 +71,12 @@ def test_the_recipes_pass_before_their_data_is_mounted(cuda, recipe):
         ("python -m verl.trainer.main_ppo trainer.n_gpus_per_node=$(nvidia-smi -L | wc -l)", "counts the GPUs itself"),
     ],
 )
-def test_a_script_that_never_gets_as_far_is_not_checked_and_harms_nothing(cuda, tmp_path, script, words):
+def test_a_script_that_never_reaches_the_trainer_is_not_checked_and_harms_nothing(cuda, tmp_path, script, words):
     write_program(tmp_path / "job.sh", script)
     result = check("--gpus=8", "-v", f"{tmp_path}:/mine", "--", "/mine/job.sh")
-    assert (result["is_checked"], result["passed"], words in result["findings"][0]["message"]) == (False, True, True)
+    assert not result["is_checked"]
+    assert result["passed"]
+    assert words in result["findings"][0]["message"]
 
 
 @pytest.mark.parametrize(
@@ -87,13 +97,16 @@ def test_submit_refuses_a_script_that_is_not_in_the_image_unless_it_may_be_mount
     submit, job = ["submit", "kubernetes", "cuda", "--gpus=8", "--dry-run"], ["--", "bash", "mine.sh"]
     assert rlbake(*submit, *job, cwd=tmp_path).returncode == 65
     mounted = rlbake(*submit, "-v", "code:/opt/ml/code", *job, cwd=tmp_path)
-    assert (mounted.returncode, "not checked: The job's code" in mounted.stderr) == (0, True)
+    assert mounted.returncode == 0
+    assert "not checked: The job's code" in mounted.stderr
 
 
 def test_submit_checks_a_trainer_first_and_lets_other_commands_pass(cuda):
     submit = ["submit", "kubernetes", "cuda", "--gpus=8", "--dry-run"]
     refused = rlbake(*submit, "--", "grpo.sh", "trainer.nnodes=2")
-    assert (refused.returncode, refused.stdout, "Set trainer.nnodes=1" in refused.stderr) == (65, "", True)
+    assert refused.returncode == 65
+    assert refused.stdout == ""
+    assert "Set trainer.nnodes=1" in refused.stderr
     for rest in (["--no-check", "--", "grpo.sh", "trainer.nnodes=2"], ["--", "sleep", "999"], ["--", "grpo.sh"]):
         assert rlbake(*submit, *rest).stdout.startswith("apiVersion")
 
@@ -105,11 +118,9 @@ def test_a_launch_is_refused_once_and_a_pipe_does_not_hide_it(cuda, tmp_path):
     )
     flags = ["-e", "RLBOOT_SKIP=gpu-test,all-reduce", "--", "bash", "job.sh"]
     report = rehearse(out := tmp_path / "out", *flags, code=65, cwd=tmp_path)
-    assert (report["outcome"], report["cause"], "1024 rows" in report["message"]) == (
-        "refused",
-        "batch-arithmetic",
-        True,
-    )
+    assert report["outcome"] == "refused"
+    assert report["cause"] == "batch-arithmetic"
+    assert "1024 rows" in report["message"]
     assert heads_log(out).count("began") == 1
 
 
@@ -147,28 +158,28 @@ def inputs(tmp_path_factory):
         ("tractorun-ppo", (1, 8), "/models/Qwen2.5-0.5B-Instruct", "/data/gsm8k"),
         ("amd-ppo", (1, 2), "/opt/ml/code/Qwen/Qwen2.5-0.5B-Instruct", "/opt/ml/data/gsm8k"),
     ],
-    ids=MENDED,
+    ids=FIXES,
 )
 def test_a_published_recipe_is_told_what_to_change_and_then_passes_and_rehearses(
     inputs, tmp_path, name, shape, model, data
 ):
-    (image, changes), script = MENDED[name], Path(shutil.copy(PUBLISHED / f"{name}.sh", tmp_path))
+    (image, changes), script = FIXES[name], Path(shutil.copy(PUBLISHED / f"{name}.sh", tmp_path))
     build(image)
     job = ["-v", f"{inputs}/model:{model}:ro", "--", "bash", script.name]
     size = [f"--nodes={shape[0]}", f"--gpus={shape[1]}"]
     told = check(*size, *job, image=image, cwd=tmp_path)["problems"]
-    assert (len(told), [new for new in changes.values() if new not in "".join(told)]) == (len(changes), [])
+    assert len(told) == len(changes)
+    assert [new for new in changes.values() if new not in "".join(told)] == []
     for old, new in changes.items():
         script.write_text(script.read_text().replace(old, new))
-    mended = check(*size, *job, image=image, cwd=tmp_path)
-    assert (mended["is_checked"], mended["problems"]) == (True, [])
+    fixed = check(*size, *job, image=image, cwd=tmp_path)
+    assert fixed["is_checked"]
+    assert fixed["problems"] == []
 
     sample = ["-v", f"{inputs}/data:{data}:ro"]  # a rehearsal needs fewer rows than the real batch
     report = rehearse(out := tmp_path / "out", *sample, *job, image=image, cwd=tmp_path)
     assert [step["step"] for step in report["metrics"]] == [1, 2]
     assert "A tiny random model" in heads_log(out)
     saves = "save_freq=-1" not in script.read_text()
-    assert ((out / "model/model.safetensors").exists(), "No model will be exported" in heads_log(out)) == (
-        saves,
-        not saves,
-    )
+    assert (out / "model/model.safetensors").exists() == saves
+    assert ("No model will be exported" in heads_log(out)) == (not saves)

@@ -23,7 +23,7 @@ def steps_in(out):
 
 
 @pytest.mark.long
-def test_checkpoints_are_verified_carried_and_pruned_across_nodes(cuda, tmp_path):
+def test_checkpoints_are_verified_copied_and_pruned_across_nodes(cuda, tmp_path):
     pytest_as_the_job(tmp_path, "launcher/checkpoints.py")
 
 
@@ -33,12 +33,13 @@ def test_ppo_leaves_its_trained_model_and_resumes_past_a_truncated_shard(cuda, t
     assert "critic/vf_loss" in heads_log(tmp_path)
     assert steps_in(tmp_path) == ["global_step_12", "global_step_8"]
     initial, trained = chance_of_a_digit(cuda, tmp_path / "model")
-    assert initial < 0.1 < 0.2 < trained
+    assert initial < 0.1
+    assert trained > 0.2
 
     os.truncate(tmp_path / "checkpoints/global_step_12/critic/optim_world_size_2_rank_1.pt", 5000)
     resumed = rehearse(tmp_path, "--", "ppo.sh", "trainer.total_training_steps=10")
     assert [step["step"] for step in resumed["metrics"]] == [9, 10]
-    assert "rank_1.pt is cut short. Falling back to step 8." in heads_log(tmp_path)
+    assert "rank_1.pt is truncated. Falling back to step 8." in heads_log(tmp_path)
     assert steps_in(tmp_path) == ["global_step_10", "global_step_8", "incomplete_step_12"]
 
 
@@ -48,7 +49,7 @@ def test_a_run_killed_in_a_save_resumes_on_swapped_addresses_and_its_shards_are_
     job = "ppo.sh trainer.save_freq=1 trainer.max_actor_ckpt_to_keep=1 trainer.max_critic_ckpt_to_keep=1"
     job += " actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra]"
     step = "/opt/ml/checkpoints/global_step_"
-    pipe = f"{step}8/critic/optim_world_size_2_rank_0.pt"  # in which the save stands still
+    pipe = f"{step}8/critic/optim_world_size_2_rank_0.pt"  # the save blocks on this
     trap = f"(until [ -d {step}1 ]; do sleep 1; done; mkdir -p {step}8/critic; mkfifo {pipe}) &"
     trap += f" (until [ -s {step}8/critic/model_world_size_2_rank_0.pt ]; do sleep 1; done; echo MID-SAVE) &"
     command = [
@@ -85,5 +86,6 @@ def test_a_run_killed_in_a_save_resumes_on_swapped_addresses_and_its_shards_are_
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["members"][0]["address"] > report["members"][1]["address"]
     assert [each["step"] for each in report["metrics"]] == [8, 9, 10, 11, 12]
-    assert re.search("Step 8 is not whole.*Falling back to step 7", heads_log(tmp_path))
-    assert (steps_in(tmp_path), chance_of_a_digit(cuda, tmp_path / "model")[1] > 0.2) == (["global_step_12"], True)
+    assert re.search("Checkpoint global_step_8 is incomplete.*Falling back to step 7", heads_log(tmp_path))
+    assert steps_in(tmp_path) == ["global_step_12"]
+    assert chance_of_a_digit(cuda, tmp_path / "model")[1] > 0.2

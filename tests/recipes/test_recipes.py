@@ -1,15 +1,19 @@
 """What the recipes hand to the trainer. tests/containers/ has verl itself read the same arguments."""
 
 import os
+import sys
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from support.programs import ROOT, run, write_program
 
 
 @pytest.fixture
 def launch(tmp_path):
-    write_program(tmp_path / "bin/python3", '#!/bin/sh\nprintf "%s\\0" "$@"\n')
+    real = f'[ "$1" != -c ] || {{ echo started python >&2; exec {sys.executable} "$@"; }}'
+    write_program(tmp_path / "bin/python3", f'#!/bin/sh\n{real}\nprintf "%s\\0" "$@"\n')
     (tmp_path / "train.parquet").touch()
     (tmp_path / "test.parquet").touch()
 
@@ -29,12 +33,24 @@ def launch(tmp_path):
 def test_batches_divide_among_any_cluster(launch, recipe, rehearse, nodes, gpus):
     settings = launch(recipe, nodes=nodes, gpus=gpus, RLBOOT_REHEARSE=rehearse, MODEL="org/model").settings
     mini_batch = int(settings["actor_rollout_ref.actor.ppo_mini_batch_size"])
-    assert (settings["trainer.nnodes"], settings["trainer.n_gpus_per_node"]) == (str(nodes), str(gpus))
+    assert settings["trainer.nnodes"] == str(nodes)
+    assert settings["trainer.n_gpus_per_node"] == str(gpus)
     assert mini_batch % (nodes * gpus) == 0
     assert int(settings["data.train_batch_size"]) % mini_batch == 0
 
 
-def test_the_users_arguments_come_last_and_whole(launch):
+@pytest.mark.parametrize(
+    ("path", "needs_python"),
+    [('/a b,c=[é]&"', False), ("/it's", True), ("/é\\", True), ("/${x}/\\${y}/\\'$", True)],
+)
+def test_any_path_reaches_hydra_as_the_same_text(launch, path, needs_python):
+    done = launch("grpo.sh", CHECKPOINTS=path)
+    parsed = OverridesParser.create().parse_override(f"key={done.settings['trainer.default_local_dir']}")
+    assert OmegaConf.create({"path": parsed.value()}).path == path
+    assert ("started python" in done.stderr) == needs_python
+
+
+def test_the_users_arguments_come_last_and_unchanged(launch):
     assert launch("grpo.sh", "trainer.nnodes=9", "a=b c").stdout.endswith("\0trainer.nnodes=9\0a=b c\0")
 
 
@@ -60,7 +76,8 @@ def test_wandb_is_used_only_with_a_key(launch):
 )
 def test_a_job_that_cannot_work_never_reaches_the_trainer(launch, how, code, words):
     done = launch("grpo.sh", **how)
-    assert (done.returncode, done.stdout) == (code, "")
+    assert done.returncode == code
+    assert done.stdout == ""
     assert words in done.stderr
 
 
@@ -70,7 +87,7 @@ def test_the_engines_context_follows_the_users_lengths(launch):
     assert launch("grpo.sh", f"{key}=9000").settings[key] == "9000"
 
 
-def test_a_number_of_steps_is_not_cut_short_by_the_recipes_epochs(launch):
+def test_a_number_of_steps_is_not_limited_by_the_recipes_epochs(launch):
     assert launch("grpo.sh").settings["trainer.total_epochs"] == "15"
     assert int(launch("grpo.sh", "trainer.total_training_steps=200").settings["trainer.total_epochs"]) >= 200
 
@@ -118,7 +135,8 @@ def test_a_single_baked_model_and_data_set_are_found(launch, tmp_path, rehearse)
 def test_among_several_baked_models_one_has_to_be_named(launch):
     baked = {"RLBAKE_MODELS": "/models/org/a:/models/b"}
     refused = launch("grpo.sh", **baked)
-    assert (refused.returncode, refused.stdout) == (64, "")
+    assert refused.returncode == 64
+    assert refused.stdout == ""
     assert "holds /models/org/a /models/b. Set MODEL" in refused.stderr
     assert "/models/org/a has no config.json" in launch("grpo.sh", MODEL="org/a", **baked).stderr
     assert launch("grpo.sh", MODEL="org/other", **baked).settings["actor_rollout_ref.model.path"] == "'org/other'"

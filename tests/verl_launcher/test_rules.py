@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pandas
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hypothesis import given, strategies
+from omegaconf import OmegaConf
 
 from containers.inside.launcher.common import CRITIC, TINY, VERL, put, said, simulate
 from rlboot.trainers.verl import Verl as Trainer
 from rltrain.verl import rules
-from rltrain.verl.config import Config
+from rltrain.verl.config import Config, literal
 
 CASES = json.loads(Path(__file__).with_name("configs.json").read_text())  # their verdicts are model-labelled
 DYNAMIC = "actor.use_dynamic_bsz=True"
@@ -138,9 +141,9 @@ def test_rlboot_knows_every_rules_name():
 
 
 def test_only_what_the_user_left_unset_is_filled_in_and_each_is_printed(arguments):
-    planned = simulate(given := arguments(), 2, 4)
-    added = [word.lstrip("+") for word in planned.arguments[len(given) :]]
-    assert planned.arguments[: len(given)] == given
+    planned = simulate(written := arguments(), 2, 4)
+    added = [word.lstrip("+") for word in planned.arguments[len(written) :]]
+    assert planned.arguments[: len(written)] == written
     assert added == re.findall(r"default: (\S+),", said(planned, "default"))
     assert {"trainer.nnodes=2", "trainer.save_freq=20", "trainer.default_local_dir=/opt/ml/checkpoints"} <= set(added)
 
@@ -168,6 +171,12 @@ def test_the_default_interval_meets_the_last_step_when_the_epochs_run_out_first(
 def test_any_text_that_is_filled_in_comes_back_the_same(text):
     (config := Config([], VERL.folder)).put("trainer.default_local_dir", text)
     assert Config(config.arguments, VERL.folder)["trainer.default_local_dir"] == text
+
+
+@given(strategies.lists(strategies.sampled_from([*"a ,='\"\\[é&", "${x}"]), max_size=5).map("".join))
+def test_any_text_can_be_written_as_a_hydra_value(text):
+    parsed = OverridesParser.create().parse_override(f"key={literal(text)}")
+    assert OmegaConf.create({"key": parsed.value()}).key == text
 
 
 def test_a_file_that_no_node_has_is_refused(launch):

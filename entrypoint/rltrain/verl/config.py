@@ -151,7 +151,7 @@ def _key_of(override: str) -> str:
 
 
 def _written(tree: Any, key: str) -> Any:
-    node = OmegaConf.to_container(tree)
+    node = OmegaConf.to_container(OmegaConf.masked_copy(tree, key.partition(".")[0]))
     for part in key.split("."):
         node = node.get(part, _ABSENT) if isinstance(node, dict) else _ABSENT
     return node

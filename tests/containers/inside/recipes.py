@@ -1,16 +1,14 @@
 """Runs inside the cuda image: the recipes' GPU settings, and prepared data, as verl itself reads them."""
 
 import os
-import random
 import subprocess
+import sys
 from pathlib import Path
 
 import hydra
 import pandas
 import pytest
 import verl
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import OmegaConf
 from verl.trainer.ppo.utils import need_critic, need_reference_policy
 from verl.utils.config import validate_config
 from verl.utils.reward_score import default_compute_score
@@ -30,7 +28,8 @@ def validated(arguments):
 
 
 def overrides(folder, command, nodes=1, gpus=1, **env):
-    (folder / "python3").write_text('#!/bin/sh\nshift 2; printf "%s\\0" "$@"\n')
+    real = f'[ "$1" != -c ] || exec {sys.executable} "$@"'
+    (folder / "python3").write_text(f'#!/bin/sh\n{real}\nshift 2; printf "%s\\0" "$@"\n')
     (folder / "python3").chmod(0o755)
     shape = {"RLBOOT_GPU_NODES": str(nodes), "RLBOOT_GPUS_PER_NODE": str(gpus)}
     inputs = {"MODEL": str(TINY / "model"), "DATA": str(TINY / "data")}
@@ -49,21 +48,20 @@ def overrides(folder, command, nodes=1, gpus=1, **env):
 )
 def test_verl_accepts_the_gpu_settings(tmp_path, recipe, has_critic, nodes, gpus, env):
     config = validated(overrides(tmp_path, [recipe], nodes, gpus, **env))
-    assert (config.trainer.device, need_critic(config)) == ("cuda", has_critic)
+    assert config.trainer.device == "cuda"
+    assert need_critic(config) == has_critic
 
 
 @pytest.mark.parametrize(("nodes", "gpus"), [(1, 1), (3, 8)])
 def test_verl_accepts_the_settings_of_the_gpu_smoke_test(tmp_path, nodes, gpus):
     config = validated(overrides(tmp_path, Verl().smoke_command(TINY, nodes * gpus), nodes, gpus))
-    assert (config.trainer.total_training_steps, config.actor_rollout_ref.rollout.name) == (2, "vllm")
+    assert config.trainer.total_training_steps == 2
+    assert config.actor_rollout_ref.rollout.name == "vllm"
 
 
-def test_any_path_reaches_verl_as_the_same_text(tmp_path):
-    pieces, chance = ["a", " ", ",", "=", "'", '"', "\\", "${x}", "[", "é", "&"], random.Random(0)
-    for _ in range(100):
-        path = "/" + "".join(chance.choices(pieces, k=5))
-        given = next(word for word in overrides(tmp_path, ["grpo.sh"], CHECKPOINTS=path) if "default_local_dir" in word)
-        assert OmegaConf.create({"path": OverridesParser.create().parse_override(given).value()}).path == path
+def test_a_path_that_needs_escaping_reaches_verl_as_the_same_text(tmp_path):
+    path = "/it's é/${x}\\"
+    assert validated(overrides(tmp_path, ["grpo.sh"], CHECKPOINTS=path)).trainer.default_local_dir == path
 
 
 def test_verls_own_reward_scores_prepared_rows(tmp_path):

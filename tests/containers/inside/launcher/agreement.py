@@ -1,4 +1,4 @@
-"""The job of a two-node rehearsal: each rule that can fail on CPUs is refused by the launcher, and fails without it."""
+"""Run as the job of a two-node rehearsal: what the launcher refuses also fails in the real trainer, on CPUs."""
 
 import os
 import subprocess
@@ -39,7 +39,7 @@ def start_the_engine(config):
     vLLMHttpServer._validate_configs(SimpleNamespace(config=replica.config, model_config=model))
 
 
-def test_the_sound_settings_pass_both():
+def test_the_valid_settings_pass_both():
     validate(composed(""))
     start_the_engine(composed(""))
 
@@ -69,8 +69,8 @@ def test_verls_own_code_rejects_what_the_rules_refuse(changes, step, message):
 
 
 def train(changes, *, launcher, timeout=900):
-    env = {name: value for name, value in os.environ.items() if launcher or name != "RLBOOT_LAUNCH"}
-    env |= {"RLBOOT_LAUNCH": "/tmp/another-launch.json"} if launcher else {}
+    # Events go to another file, so that a refusal here does not become the verdict of the job that runs these tests.
+    env = {**os.environ, "RLBOOT_EVENTS": "/tmp/other-events.jsonl"} | ({} if launcher else {"RLBOOT_LAUNCHED": "1"})
     command = [sys.executable, "-m", "verl.trainer.main_ppo", *expand(f"{VALID} {ON_CPUS} {changes}")]
     return subprocess.run(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout
@@ -110,7 +110,8 @@ def test_the_real_trainer_fails_on_what_the_launcher_refuses(changes, message):
     refused = train(changes, launcher=True)
     assert refused.returncode == 65, refused.stdout[-3000:]
     failed = train(changes, launcher=False)
-    assert (failed.returncode, message in failed.stdout) == (1, True), failed.stdout[-3000:]
+    assert failed.returncode == 1, failed.stdout[-3000:]
+    assert message in failed.stdout, failed.stdout[-3000:]
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +130,10 @@ def one_head():
         nodes.each(write)
 
 
-def test_with_too_few_of_rays_cpus_the_real_trainer_waits_for_ever():
+def test_with_too_few_of_rays_cpus_the_real_trainer_hangs():
     changes = "transfer_queue.backend.SimpleStorage.num_data_storage_units=99"
     assert train(changes, launcher=True).returncode == 65
     with pytest.raises(subprocess.TimeoutExpired) as waited:
         train(changes, launcher=False, timeout=90)
     assert b"TaskRunnerV1" in waited.value.stdout
-    assert b"dataset len" not in waited.value.stdout  # which a trainer that has its storage says next
+    assert b"dataset len" not in waited.value.stdout  # the trainer prints this once its storage has started
