@@ -1,5 +1,6 @@
 """The verl launcher on verl's real source and settings, with a made-up model and data, and no Ray."""
 
+import gc
 import json
 import os
 import pickle
@@ -13,10 +14,9 @@ from omegaconf import OmegaConf
 
 from containers.inside.launcher.common import TINY, VALID, VERL, expand, simulate
 from rlboot.specs import events
-from rltrain.verl import plan
+from rltrain.verl import config, plan
 from rltrain.verl.checkpoints import keeper
 from rltrain.verl.cluster_view import ClusterView
-from rltrain.verl.config import Config
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.source import Verl
 from support.fake_nodes import FakeNodes
@@ -61,14 +61,18 @@ def _isolated(tiny, tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _cached_composition(monkeypatch):
     """Composing takes half a second, and unpickling a tenth of that."""
-    compose = Config._compose
+    compose = config._compose
 
-    def cached(config):
-        if (key := (config._name, *config._folders, *config._groups)) not in _COMPOSED:
-            _COMPOSED[key] = pickle.dumps(compose(config))
-        return pickle.loads(_COMPOSED[key])
+    def cached(*key):
+        if key not in _COMPOSED:
+            _COMPOSED[key] = pickle.dumps(compose(*key))
+        gc.disable()  # collections would take most of the time
+        try:
+            return pickle.loads(_COMPOSED[key])
+        finally:
+            gc.enable()
 
-    monkeypatch.setattr(Config, "_compose", cached)
+    monkeypatch.setattr(config, "_compose", cached)
 
 
 @pytest.fixture
@@ -119,8 +123,8 @@ def new_keeper():
 
     def new_keeper(kept=None, mode="auto", strategy="fsdp"):
         trainer = {"max_actor_ckpt_to_keep": kept, "resume_mode": mode}
-        config = OmegaConf.create({"trainer": trainer, "actor_rollout_ref": {"actor": {"strategy": strategy}}})
-        on_save = keeper.Keeper(config).on_save
+        settings = OmegaConf.create({"trainer": trainer, "actor_rollout_ref": {"actor": {"strategy": strategy}}})
+        on_save = keeper.Keeper(settings).on_save
         return lambda path, **more: on_save(
             trainer=None, global_step=int(path.name.rpartition("_")[2]), checkpoint_dir=str(path), **more
         )

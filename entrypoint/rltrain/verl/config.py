@@ -46,7 +46,7 @@ class Config:
         self._folders += [Path(flags.config_dir).absolute()] if flags.config_dir else []
         self._parser = OverridesParser.create()
         self._groups = [text for text in self._overrides if self._chooses_a_group(text)]
-        self._tree = self._compose()
+        self._tree = self._compose_primary()
         self.parsed = [self._try_override(text) for text in self._overrides if text not in self._groups]
 
     @property
@@ -102,20 +102,18 @@ class Config:
 
     @cached_property
     def _defaults(self) -> Any:
-        with hydra.initialize_config_dir(str(self._default_folder), version_base=None):
-            return hydra.compose(_DEFAULT_CONFIG)
+        return _compose(self._default_folder, _DEFAULT_CONFIG)
 
     def _chooses_a_group(self, text: str) -> bool:
         key, folders = _key_of(text), (*self._folders, self._default_folder)
         names_a_folder = key.isidentifier() and "={" not in text and any((each / key).is_dir() for each in folders)
         return names_a_folder or bool(re.search(r"[@/]|^hydra\.", key))
 
-    def _compose(self) -> Any:
+    def _compose_primary(self) -> Any:
         home = next((folder for folder in self._folders if folder in self._primary.parents), self._folders[0])
         others = [f"file://{folder}" for folder in self._folders if folder != home]
         search = [f"hydra.searchpath={literal(others)}"] if others else []
-        with hydra.initialize_config_dir(str(home), version_base=None):
-            return hydra.compose(self._name, [*search, *self._groups])
+        return _compose(home, self._name, *search, *self._groups)
 
     def _try_override(self, text: str) -> Override:
         """Hydra stops at the first override that it rejects. So apply each alone, and a rejected one as intended."""
@@ -134,6 +132,11 @@ class Config:
     def _apply(self, text: str) -> None:
         # Private, but composing again for each mistake would take half a second each.
         ConfigLoaderImpl._apply_overrides_to_config(self._parser.parse_overrides([text]), self._tree)
+
+
+def _compose(folder: Path, name: str, *overrides: str) -> Any:
+    with hydra.initialize_config_dir(str(folder), version_base=None):
+        return hydra.compose(name, list(overrides))
 
 
 def _split(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
