@@ -65,7 +65,8 @@ def test_hyperparameters_become_overrides_in_every_encoding(node, encode):
         "trainer.name=my run",
         "trainer.resume=true",
     ]
-    assert (env["SM_HP_TRAINER_NAME"], json.loads(env["SM_HPS"])["epochs"]) == ("my run", 3)
+    assert env["SM_HP_TRAINER_NAME"] == "my run"
+    assert json.loads(env["SM_HPS"])["epochs"] == 3
 
 
 def test_scripts_get_the_toolkits_variables_but_the_users_own_stand(node, tmp_path):
@@ -81,7 +82,8 @@ def test_scripts_get_the_toolkits_variables_but_the_users_own_stand(node, tmp_pa
 
 def test_a_packed_command_is_the_job(node):
     job, _env = node(hyperparameters.packed(["true", "a\nb", ""]), "train", TRAIN_SCRIPT="false")
-    assert (job[0].rpartition("/")[2], job[1:]) == ("true", ["a\nb", ""])
+    assert job[0].rpartition("/")[2] == "true"
+    assert job[1:] == ["a\nb", ""]
 
 
 def test_script_mode_fetches_from_s3_installs_the_requirements_and_passes_flags(node, moto, tmp_path):
@@ -104,7 +106,8 @@ def test_script_mode_fetches_from_s3_installs_the_requirements_and_passes_flags(
 def test_code_that_cannot_be_used_is_bad_usage(node, tmp_path, files, words):
     with pytest.raises(VerdictError, match=words) as caught:
         node({"sagemaker_submit_directory": archive(tmp_path / "a.tar.gz", files)}, "true")
-    assert (caught.value.verdict.exit_code, (tmp_path / "escaped").exists()) == (64, False)
+    assert caught.value.verdict.exit_code == 64
+    assert (tmp_path / "escaped").exists() is False
 
 
 def test_the_failure_file_has_the_cause_first_and_keeps_the_jobs_own_words(node, tmp_path):

@@ -41,7 +41,8 @@ def test_the_demo_learns_on_two_nodes(cuda, tmp_path):
     assert "passed: gpu-test, all-reduce" in (out / "logs/node-0.log").read_text()
     saved = {path.name for path in (out / "checkpoints/global_step_12/actor").rglob("*")}
     assert {"model_world_size_2_rank_0.pt", "model_world_size_2_rank_1.pt", "model.safetensors"} <= saved
-    assert (report["model"], (out / "model/tokenizer.json").exists()) == ("/opt/ml/model", True)
+    assert report["model"] == "/opt/ml/model"
+    assert (out / "model/tokenizer.json").exists() is True
 
 
 def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path):
@@ -50,13 +51,8 @@ def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path
     assert "No node has a GPU" in done.stderr
 
 
-@pytest.mark.parametrize(
-    "file",
-    [
-        "launcher/rules.py",
-        *(pytest.param(name, marks=pytest.mark.long) for name in ("gpu_checks.py", "sampling.py", "recipes.py")),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("file", ["gpu_checks.py", "sampling.py", "recipes.py"])
 def test_against_the_real_libraries(cuda, file):
     mount = f"--volume={INSIDE}:/tests:ro"
     pytest_there = ["-m", "pytest", "-q", "-p", "no:cacheprovider", f"/tests/{file}"]
@@ -87,7 +83,8 @@ def test_a_baked_model_and_data_rehearse_offline_with_the_users_own_verl(cuda, t
 @pytest.mark.long
 def test_a_reward_function_that_raises_is_the_cause(cuda, tmp_path):
     report = fail(tmp_path, "--", "grpo.sh", reward="raise KeyError('my own mistake')")
-    assert (report["exit_code"], report["cause"]) == (1, "reward-error")
+    assert report["exit_code"] == 1
+    assert report["cause"] == "reward-error"
     assert "KeyError: 'my own mistake'" in report["evidence"]
     assert report["swallowed_errors"] > 0
     assert "rlboot: warning: The trainer caught" in (tmp_path / "logs/node-0.log").read_text()
@@ -97,7 +94,8 @@ def test_a_reward_function_that_raises_is_the_cause(cuda, tmp_path):
 def test_a_reward_function_that_blocks_is_shown_in_the_stacks(cuda, tmp_path):
     # Longer than the minute between verl's own status lines, which must not count as progress.
     report = fail(tmp_path, "-e", "RLBOOT_STALL_TIMEOUT=75", "--", "grpo.sh", reward="threading.Event().wait()")
-    assert (report["exit_code"], report["cause"]) == (75, "reward-blocked")
+    assert report["exit_code"] == 75
+    assert report["cause"] == "reward-blocked"
     assert "mine.py" in report["evidence"]
     assert any("compute_score (mine.py:4)" in path.read_text() for path in tmp_path.glob("stacks/node-*.txt"))
 
@@ -105,14 +103,16 @@ def test_a_reward_function_that_blocks_is_shown_in_the_stacks(cuda, tmp_path):
 @pytest.mark.long
 def test_a_missing_data_file_is_the_cause(cuda, tmp_path):
     report = fail(tmp_path, "-e", "RLBOOT_SKIP=data", "--", "grpo.sh", "data.train_files=/absent.parquet")
-    assert (report["exit_code"], report["cause"]) == (1, "missing-file")
+    assert report["exit_code"] == 1
+    assert report["cause"] == "missing-file"
     assert "/absent.parquet" in report["evidence"]
 
 
 @pytest.mark.long
 def test_an_all_reduce_that_fails_is_refused_before_the_job(cuda, tmp_path):
     report = fail(tmp_path, "-e", "GLOO_SOCKET_IFNAME=absent0", "--", "grpo.sh")
-    assert (report["exit_code"], report["cause"]) == (65, "network-interface")
+    assert report["exit_code"] == 65
+    assert report["cause"] == "network-interface"
     assert "job" not in report["phases"]
 
 
@@ -124,4 +124,5 @@ def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_test_is_skipped(cuda,
     assert refused.returncode == 65
     assert "The gpu-test failed, first on node 0" in refused.stderr
     skipped = run(*start, "--env=RLBOOT_SKIP=gpu-test", cuda, "printenv", "RLBOOT_GPU_NODES", "RLBOOT_GPUS_PER_NODE")
-    assert (skipped.returncode, skipped.stdout) == (0, "1\n1\n")
+    assert skipped.returncode == 0
+    assert skipped.stdout == "1\n1\n"

@@ -37,7 +37,8 @@ def trl():
 def test_its_big_layers_are_those_of_cuda(trl, cuda):
     ours, theirs = (json.loads(docker("inspect", "--format={{json .RootFS.Layers}}", image)) for image in (trl, cuda))
     shared = len(NOT_FROM_WHEELS) + len(targets.find("cuda-trl").python.layers)
-    assert (ours[:shared] == theirs[:shared], ours[shared] == theirs[shared]) == (True, False)
+    assert ours[:shared] == theirs[:shared]
+    assert ours[shared] != theirs[shared]
 
 
 def test_the_real_parsers_take_every_line_and_agree_with_the_rules(trl):
@@ -57,8 +58,18 @@ def test_grpo_learns_and_leaves_its_model_and_resumes_past_a_truncated_file(trl,
     assert initial < 0.1 < 0.2 < trained
     os.truncate(tmp_path / "checkpoints/checkpoint-15/optimizer.pt", 5000)
     resumed = rehearse(tmp_path, "--", "trl-grpo.sh", "--max_steps=12", image=trl)
-    assert ([step["step"] for step in resumed["metrics"]], resumed["model"]) == ([11, 12], "/opt/ml/model")
-    assert "checkpoint-15 is not whole" in heads_log(tmp_path)
+    assert [step["step"] for step in resumed["metrics"]] == [11, 12]
+    assert resumed["model"] == "/opt/ml/model"
+    assert "checkpoint-15 is incomplete" in heads_log(tmp_path)
+
+
+def test_the_names_of_the_last_release_still_train(trl, tmp_path):
+    flags = f"--model_name_or_path={MODEL} --dataset_name=/opt/rlbake/rehearsal/data --output_dir=/opt/ml/checkpoints"
+    flags += " --reward_funcs=trl_launch.rewards.digits --max_steps=1 --max_completion_length=8 --logging_steps=1"
+    job = f"nohup torchrun -m trl_launch.grpo {flags} --report_to=none > log 2>&1 &"
+    report = rehearse(tmp_path, "--", "bash", "-c", job, image=trl)
+    assert report["model"] == "/opt/ml/model"
+    assert report["saved_step"] == 1
 
 
 def test_smollm2_takes_two_steps(trl, tmp_path):
@@ -82,7 +93,8 @@ def test_smollm2_takes_two_steps(trl, tmp_path):
 
 def test_it_passes_the_tiers_that_need_no_gpu(trl):
     checks = smoke(trl, "static") | smoke(trl, "cpu")
-    assert ("rehearsal" in checks, failures(checks)) == (True, {})
+    assert "rehearsal" in checks
+    assert failures(checks) == {}
 
 
 def test_check_shows_the_layout_and_knows_the_batch_arithmetic(trl):
@@ -90,8 +102,11 @@ def test_check_shows_the_layout_and_knows_the_batch_arithmetic(trl):
         return rlbake("check", trl, "--gpus=8", "--", "trl-grpo.sh", *flags)
 
     passed, refused = check(), check("--per_device_train_batch_size=1", "--gradient_accumulation_steps=1")
-    assert (passed.returncode, "trainer, ranks 0-5" in passed.stdout, "can work" in passed.stdout) == (0, True, True)
-    assert (refused.returncode, "Set --gradient_accumulation_steps to 4." in refused.stdout) == (65, True)
+    assert passed.returncode == 0
+    assert "trainer, ranks 0-5" in passed.stdout
+    assert "can work" in passed.stdout
+    assert refused.returncode == 65
+    assert "Set --gradient_accumulation_steps to 4." in refused.stdout
 
 
 @pytest.fixture
@@ -128,14 +143,17 @@ def three_nodes(trl, tmp_path):
 def test_a_slow_server_is_waited_for_and_ends_with_the_trainer(three_nodes):
     assert three_nodes.ending("slow", "python", "/job/client.py", http_proxy="http://127.0.0.1:9") == (0, None)
     assert f"CLIENT {MODEL} 2 {{'backend': 'nccl'}}" in three_nodes.log(0)
-    assert ("RANK 0 of 4 on 0,1" in three_nodes.log(0), "RANK 3 of 4" in three_nodes.log(1)) == (True, True)
-    assert ("SERVING on 0.0.0.0" in three_nodes.log(2), "RANK" in three_nodes.log(2)) == (False, False)
+    assert "RANK 0 of 4 on 0,1" in three_nodes.log(0)
+    assert "RANK 3 of 4" in three_nodes.log(1)
+    assert "SERVING on 0.0.0.0" not in three_nodes.log(2)
+    assert "RANK" not in three_nodes.log(2)
 
 
 @pytest.mark.parametrize(("behaviour", "words"), [("never", "does not answer"), ("503", "answers 503")])
 def test_a_server_that_is_never_healthy_ends_the_job_before_the_trainer_starts(three_nodes, behaviour, words):
     assert three_nodes.ending(behaviour, "echo", "TRAINING", RLBOOT_SERVER_TIMEOUT=5) == (69, "server-unhealthy")
-    assert (words in three_nodes.report(0)["message"], "TRAINING" in three_nodes.log(0)) == (True, False)
+    assert words in three_nodes.report(0)["message"]
+    assert "TRAINING" not in three_nodes.log(0)
 
 
 @pytest.mark.parametrize(
@@ -151,4 +169,5 @@ def test_a_trainer_that_fails_on_one_node_ends_all_with_its_code_beside_a_split_
     job = "echo SEES $CUDA_VISIBLE_DEVICES; [ $PET_NODE_RANK = 2 ] && sleep 2 && exit 7; sleep 999"
     env = {"RLBOOT_SERVER_GPUS": 1, "RLBOOT_UNEVEN": 1, "CUDA_VISIBLE_DEVICES": "1,0"}
     assert three_nodes.ending("well", "bash", "-c", job, **env) == (7, None)
-    assert ("SEES 1\n" in three_nodes.log(2), "with GPUs 0\n" in three_nodes.log(2)) == (True, True)
+    assert "SEES 1\n" in three_nodes.log(2)
+    assert "with GPUs 0\n" in three_nodes.log(2)

@@ -1,11 +1,11 @@
 import re
 
 import pytest
+from rlboot.specs.launch import Launch
 
 from rlbake import check, daemon
 from rlbake.cli import cli, config
 from rlbake.image import build
-from rlboot.specs.launch import Launch
 from support.programs import rlbake
 
 

@@ -138,10 +138,7 @@ def test_text_in_any_script_is_decoded_unchanged(tmp_path, text, encoding):
     assert files.read(tmp_path / "a.csv")[0].first_of("question") == text
 
 
-@pytest.mark.parametrize(
-    "encoding",
-    ["utf-8-sig", pytest.param("utf-8", marks=pytest.mark.xfail(reason="charset_normalizer prefers Windows-1252"))],
-)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_a_short_file_with_one_symbol_is_decoded_unchanged(tmp_path, encoding):
     (tmp_path / "a.csv").write_text("question,answer\nFind √16.,4\nWhat is 1+1?,2\n", encoding)
     assert files.read(tmp_path / "a.csv")[0].first_of("question") == "Find √16."

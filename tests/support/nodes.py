@@ -34,15 +34,15 @@ class Node:
 
     @property
     def exit_code(self):
-        return self.process.wait(60)
+        return self.process.wait(20)
 
     @property
     def report(self):
-        self.process.wait(60)
+        self.process.wait(20)
         return json.loads((self.output / "report.json").read_text())
 
     def await_log(self, text):
-        eventually(lambda: text in self.log, 60)
+        eventually(lambda: text in self.log, 20)
 
 
 class Nodes:
@@ -58,7 +58,7 @@ class Nodes:
     def __exit__(self, *_exception):
         for node in self._started:
             node.process.terminate()
-            node.process.wait(120)
+            node.process.wait(30)
             print(node.log)  # pytest shows it if the test failed
 
     def start(self, script, rank=0, size=1, **env):

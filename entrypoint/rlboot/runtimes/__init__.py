@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rlboot.platforms import ray
+from rlboot.platforms.ray import PLATFORM as RUNNING_RAY
 from rlboot.runtimes.attached import AttachedRuntime
 from rlboot.runtimes.base import Runtime
 from rlboot.runtimes.ray.runtime import RayRuntime
@@ -16,4 +16,4 @@ RUNTIMES: dict[str, Factory] = {"ray": RayRuntime, "torchrun": TorchrunRuntime, 
 
 
 def of(node: Node) -> Factory:
-    return RUNTIMES["attached" if node.cluster.platform == ray.PLATFORM.name else node.trainer.runtime]
+    return RUNTIMES["attached" if node.cluster.platform == RUNNING_RAY.name else node.trainer.runtime]

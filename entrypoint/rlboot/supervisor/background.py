@@ -28,6 +28,7 @@ class Background:
     def __init__(self, attempt: Attempt, job: JobProcess, env: Mapping[str, str], watcher: Watcher) -> None:
         self._attempt, self._processes, self._job, self._env = attempt, attempt.node.processes, job, env
         self._watcher, self._job_started = watcher, time.time()
+        self._script_ended = 0.0
         self._leftovers: dict[Process, Leftover] = {}
         self._settled: set[Leftover] = set()  # waited for, or found to be beside work that was
         self._followers: dict[str, JobProcess] = {}
@@ -37,6 +38,7 @@ class Background:
 
     async def wait(self) -> Failure | None:
         """Returns the first failure of that work. `strays` then names all else that is still running."""
+        self._script_ended = max(each.time for each in self._processes.reaped if each.pid == self._job.pid)
         self._look()
         self._dashboard = Dashboard.find(self._processes, self._env)
         await self._list_ray_jobs()
@@ -97,17 +99,19 @@ class Background:
             if ids or not any(each.is_alive for each in leftovers):
                 await self._list_ray_jobs()
         await self.last_output(_SECONDS_FOR_A_LOGS_END)
-        exit_codes = {each.pid: each.exit_code for each in self._processes.reaped}
         endings = [Failure(f"Ray job {job.submission_id}", job.exit_code) for job in jobs]
-        endings += [Failure(_subject(each), exit_codes.get(each.root.pid, 0)) for each in leftovers]
+        endings += [Failure(_subject(each), each.exit_code or 0) for each in leftovers]
         return next((ending for ending in endings if ending.exit_code), None)
 
     def _look(self) -> None:
-        everything, launchers = self._processes.descendants(), self._attempt.history.refresh().running
         for root in self._job.roots():
             if not ray_traces.is_rays_own(root):
                 self._leftovers.setdefault(root, Leftover(root))
+        everything, launchers = self._processes.descendants(), self._attempt.history.refresh().running
+        self._processes.reap()
+        exit_codes = {each.pid: each.exit_code for each in self._processes.reaped if each.time >= self._script_ended}
         for root, leftover in self._leftovers.items():
+            leftover.exit_code = exit_codes.get(root.pid, leftover.exit_code)
             leftover.observe(procfs.trees([each for each in everything if each == root], everything), launchers)
 
     async def _list_ray_jobs(self) -> None:
@@ -126,10 +130,9 @@ class Background:
         if self._settled or max(self._last_trainer_end(), ray_traces.last_driver_end(self._env)) > self._job_started:
             return None
         known = {root.pid: each for root, each in self._leftovers.items()}
-        script_ended = max(each.time for each in self._processes.reaped if each.pid == self._job.pid)
         for orphan in self._processes.reaped:
             is_the_jobs = orphan.pid in known or orphan.session == self._job.pid
-            if is_the_jobs and orphan.time >= script_ended and 0 < orphan.exit_code < 128:  # more is a `kill`
+            if is_the_jobs and orphan.time >= self._script_ended and 0 < orphan.exit_code < 128:  # more is a `kill`
                 if leftover := known.get(orphan.pid):
                     self._follow_logs(leftover)
                     await self.last_output()

@@ -21,7 +21,7 @@ class Leftover:
 
     def __init__(self, root: Process) -> None:
         self.root, self.title = root, root.title
-        self.is_alive = True
+        self.exit_code: int | None = None
         self.has_a_launcher = False
         self.is_work = False
         self.logs: dict[str, int] = {}  # the files that its output goes to, and where its own part begins
@@ -30,9 +30,9 @@ class Leftover:
         self._cpu_seconds = 0.0
 
     def observe(self, tree: Sequence[Process], launchers: Collection[int]) -> None:
-        self.is_alive = bool(tree)
         pythons = [each for each in tree if each.is_python]
-        self._has_a_script = bool(pythons) or any(each.is_shell for each in tree)
+        if tree:
+            self._has_a_script = bool(pythons) or any(each.is_shell for each in tree)
         self.has_a_launcher = any(each.pid in launchers for each in tree)
         if tree and not self.is_work:
             self.title = " ".join(Path(word).name for word in (pythons or tree)[0].title.split())
@@ -41,6 +41,10 @@ class Leftover:
             self._cpu_seconds, self._busy_at = used, time.monotonic()
         for process in (each for each in tree if not ray_traces.is_rays_own(each)):
             self._note_logs(process)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.exit_code is None
 
     @property
     def may_become_work(self) -> bool:

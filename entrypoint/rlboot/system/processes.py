@@ -62,7 +62,7 @@ class Processes:
         # Orphans come to PID 1. Ask for the same under a launcher that keeps PID 1 for itself.
         with suppress(AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
 
     def spawn(
         self, command: Sequence[str], env: Mapping[str, str], stdout: int, stderr: int, stdin: int | None = None
@@ -125,7 +125,8 @@ class Processes:
     def _children(self, among: Iterable[Process]) -> list[Process]:
         return [process for process in among if process.parent == os.getpid() and process.pid not in self._inherited]
 
-    def _reap(self) -> None:
+    def reap(self) -> None:
+        """SIGCHLD calls this. So may whoever needs `reaped` to be up to date."""
         now = time.monotonic()
         with suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):

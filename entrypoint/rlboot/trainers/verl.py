@@ -35,7 +35,7 @@ _CHECKS = {
     "shrink": "Makes a rehearsal's sizes and model small.",
     "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",
     "resume": "Finds the last complete checkpoint, and copies each node its shards. Refuses another world size.",
-    "keeper": "Prunes checkpoints on every node, and watches the disks. Refuses a folder that cannot be written.",
+    "keeper": "Reports each save, and prunes checkpoints on every node. Refuses a folder that cannot be written.",
     "export": "Writes one Hugging Face model after a success. Refuses a model folder that cannot be written.",
     "launcher": "All of these. The trainer then starts exactly as it was called.",
 }

@@ -47,10 +47,11 @@ def split_in(folder: Path, split: str) -> Path | None:
 def read_text(path: Path) -> str:
     """The one decoder for users' text files. Without the list of encodings, "coûte" is read as "coűte"."""
     encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    match = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=1.0)
+    if not (best := matches.best()):
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
-    return str(match)
+    # On a few lines with a √ in them, its best guess is Windows-1252. But that is never valid UTF-8 by chance.
+    return str(next((each for each in matches if each.encoding == "utf_8" and best.encoding == "cp1252"), best))
 
 
 def _json(path: Path, label: str) -> Iterator[Record]:

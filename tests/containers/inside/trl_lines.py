@@ -12,8 +12,9 @@ from trl.scripts.grpo import make_parser
 
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.specs.settings import Settings
-from rltrain.trl import launcher, rewards, rules
+from rltrain.trl import rewards, rules
 from rltrain.trl.flags import Flags
+from rltrain.trl.planner import TrlPlanner
 
 TINY = Path("/opt/rlbake/rehearsal")
 LAYOUTS = [
@@ -50,9 +51,14 @@ def test_vllm_takes_each_servers_line(vllms_parser, gpus, chosen):
     servers = plan.layout.servers
     for rank, share in enumerate(servers):
         got = vllms_parser.parse_args(plans.server_command(plan, share, settings)[1:])
-        assert (got.host, got.weight_transfer_config.backend, got.max_model_len) == (plan.server_host, "nccl", 2048)
-        assert (got.tensor_parallel_size, got.pipeline_parallel_size) == (len(share.serves), len(servers))
-        assert (got.nnodes, got.node_rank, got.headless) == (len(servers), rank, rank > 0)
+        assert got.host == plan.server_host
+        assert got.weight_transfer_config.backend == "nccl"
+        assert got.max_model_len == 2048
+        assert got.tensor_parallel_size == len(share.serves)
+        assert got.pipeline_parallel_size == len(servers)
+        assert got.nnodes == len(servers)
+        assert got.node_rank == rank
+        assert (got.headless) == (rank > 0)
 
 
 @pytest.mark.parametrize(("gpus", "chosen"), LAYOUTS)
@@ -62,16 +68,19 @@ def test_torchrun_and_trl_take_the_recipes_line(tmp_path, monkeypatch, gpus, cho
     share = plan.layout.trainers[-1]
     (tmp_path / "torchrun").write_text('#!/bin/sh\nprintf "%s\\0" "$@"\n')
     (tmp_path / "torchrun").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SHARDING": sharding, "RLBOOT_LAUNCH": str(tmp_path / "record")}
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SHARDING": sharding}
     env |= {"DATA": f"{TINY}/data", "MODEL": f"{TINY}/model", **plans.trainer_variables(plan, share, settings)}
     with monkeypatch.context() as patch:
         for name, value in env.items():
             patch.setenv(name, value)
         words = subprocess.check_output(["trl-grpo.sh"], text=True).split("\0")[:-1]
-        words += launcher.prepare(words[:1], words[2:])
-        started = torchrun.parse_args(words)
-    assert (started.nnodes, started.node_rank) == (str(len(plan.layout.trainers)), len(plan.layout.trainers) - 1)
-    assert (started.nproc_per_node, started.master_addr, started.module) == (str(len(share.trains)), "10.0.0.0", True)
+        words = TrlPlanner().plan("torchrun", words).arguments
+        started = torchrun.parse_args(list(words))
+    assert started.nnodes == str(len(plan.layout.trainers))
+    assert started.node_rank == len(plan.layout.trainers) - 1
+    assert started.nproc_per_node == str(len(share.trains))
+    assert started.master_addr == "10.0.0.0"
+    assert started.module is True
     got = make_parser().parse_args(started.training_script_args)
     expected = ("server", env["RLBOOT_VLLM_URL"]) if plan.layout.servers else ("colocate", None)
     assert (got.use_vllm, got.vllm_mode, got.vllm_server_base_url) == (True, *expected)
@@ -117,7 +126,7 @@ def test_the_rules_refuse_exactly_what_trl_does(monkeypatch, ranks, given):
         complaint = None
     except ValueError as error:
         complaint = error
-    problems = [each for each in rules.apply(rules.Job(Flags(given.split()), ranks, {})) if each.kind == "problem"]
+    problems = [each for each in rules.apply(rules.TrlRun(Flags(given.split()), ranks, {})) if each.kind == "problem"]
     assert bool(problems) == bool(complaint), complaint
 
 
@@ -131,7 +140,7 @@ def test_the_rules_refuse_exactly_what_trl_does(monkeypatch, ranks, given):
     ],
 )
 def test_the_traps(given, kind, words):
-    found = rules.apply(rules.Job(Flags(given.split()), 8, {"RLBOOT_VLLM_URL": "http://10.0.0.1:8000"}))
+    found = rules.apply(rules.TrlRun(Flags(given.split()), 8, {"RLBOOT_VLLM_URL": "http://10.0.0.1:8000"}))
     assert any(each.kind == kind and words in each.message for each in found)
 
 
