@@ -82,8 +82,10 @@ def test_torchrun_and_trl_take_the_recipes_line(tmp_path, monkeypatch, gpus, cho
     assert started.master_addr == "10.0.0.0"
     assert started.module is True
     got = make_parser().parse_args(started.training_script_args)
-    expected = ("server", env["RLBOOT_VLLM_URL"]) if plan.layout.servers else ("colocate", None)
-    assert (got.use_vllm, got.vllm_mode, got.vllm_server_base_url) == (True, *expected)
+    mode, url = ("server", env["RLBOOT_VLLM_URL"]) if plan.layout.servers else ("colocate", None)
+    assert got.use_vllm is True
+    assert got.vllm_mode == mode
+    assert got.vllm_server_base_url == url
     assert json.loads(Path(got.fsdp_config if sharding == "fsdp" else got.deepspeed).read_text())
 
 
