@@ -19,7 +19,7 @@ from rlboot import trainers
 from rlboot.link.channel import Channel
 from rlboot.link.hub import Hub
 from rlboot.platforms import Cluster, contract_of
-from rlboot.specs.events import History
+from rlboot.specs.events import History, Saved
 from rlboot.specs.facts import Facts
 from rlboot.specs.gpus import Gpus
 from rlboot.specs.image import Image
@@ -57,6 +57,7 @@ class Node:
             shared_memory=resources.free_shared_memory(),
             output_error=(error := write_error(self.output)) and f"{self.output}: {error}",
         )
+        self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
         self._is_prepared = False
 
     async def find_gpus(self) -> None:
@@ -86,7 +87,7 @@ class Attempt:
         self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
         self.suspect: Verdict | None = None  # the verdict if the job now fails, and does not itself say why
         self.folder = Path(tempfile.mkdtemp(prefix="rlboot-attempt-"))
-        self.history = History(self.folder / "events.jsonl")
+        self.history = History(self.folder / "events.jsonl", node.saved)
         self.resources = ExitStack()  # closed when the attempt's processes have ended
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -98,7 +99,8 @@ class Attempt:
         await self._cancel_tasks()
         await self.node.processes.end(None, signal.SIGTERM, _SECONDS_FOR_DAEMONS_TO_END)
         self.resources.close()
-        for path in (*self.history.refresh().scratch, self.folder):
+        self.node.saved = self.history.refresh().saved
+        for path in (*self.history.scratch, self.folder):
             with suppress(OSError):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 

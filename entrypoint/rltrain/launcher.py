@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from rlboot.specs.events import Checked, Exited, NotExported, Started, emit
 from rlboot.specs.findings import PROBLEM, refusal
 from rlboot.specs.verdict import Outcome
-from rlboot.system.processes import as_a_shell_has_it
+from rlboot.system.processes import shell_exit_code
 from rlboot.util.console import say_now
 from rltrain.plan import Plan, Planner
 from rltrain.trl.planner import TrlPlanner
@@ -53,16 +53,16 @@ def _launch(planner: Planner, program: list[str], arguments: list[str]) -> int:
 
 
 def _train(words: list[str], env: Mapping[str, str]) -> int:
-    trainer = subprocess.Popen([sys.executable, *words], env=env, close_fds=False, preexec_fn=_depend_on_the_launcher)
+    trainer = subprocess.Popen([sys.executable, *words], env=env, close_fds=False, preexec_fn=_follow_the_launcher)
     heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda number, _frame: trainer.send_signal(number)) for number in heeded}
     code = trainer.wait()
     for number, handler in before.items():
         signal.signal(number, handler or signal.SIG_DFL)
-    return as_a_shell_has_it(code)
+    return shell_exit_code(code)
 
 
-def _depend_on_the_launcher() -> None:
+def _follow_the_launcher() -> None:
     """A signal to the script's process group reaches the trainer once, by way of the launcher. So does SIGKILL."""
     os.setpgid(0, 0)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

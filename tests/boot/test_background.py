@@ -24,6 +24,9 @@ def nodes(tmp_path):
         "nohup bash -c 'sleep 1; python3 train.py 3; exit $?' > log &",
         "python3 -m http.server 0 --bind 127.0.0.1 & nohup timeout 1h python3 train.py 3 > log &",
         "python3 train.py 3 & python3 train.py 0 &",
+        "cp train.py train_b.py; python3 train.py 3 & python3 train_b.py 0 &",
+        "python3 train.py 3 & python3 -c 'while True: pass' &",
+        "nohup bash -c 'sleep 4; python3 train.py 3; exit $?' > log &",
         "python3 upload.py 3 > log &",
     ],
 )
@@ -54,7 +57,21 @@ def test_anything_else_is_named_and_ended(nodes, script, named):
 
 
 def test_a_server_that_the_script_kills_at_its_end_fails_nothing(nodes):
-    assert nodes.start("sleep 3600 & sleep 0.2; kill $!").exit_code == 0
+    server = "import signal, time; signal.signal(15, lambda *_: exit(1)); time.sleep(999)"
+    assert nodes.start(f"python3 -c '{server}' & sleep 2; kill $!").exit_code == 0
+
+
+def test_a_script_that_stays_busy_is_the_work_and_its_death_is_no_success(nodes, tmp_path):
+    busy = "import os, time\nend = time.time() + 7\nwhile time.time() < end: pass\nos.kill(os.getpid(), 9)"
+    (tmp_path / "main.py").write_text(busy)
+    assert nodes.start("nohup python3 main.py > log &").exit_code == 137
+
+
+def test_a_wrapper_that_outlives_its_trainer_holds_no_node_and_its_other_files_are_not_shown(nodes):
+    head = nodes.start("nohup bash -c 'python3 train.py 0; (echo SECRET; sleep 999) > token' > log &")
+    assert head.exit_code == 0
+    assert "work done" in head.log
+    assert "SECRET" not in head.log
 
 
 def test_a_script_that_fails_waits_for_nothing(nodes):

@@ -49,13 +49,17 @@ def test_a_script_that_exits_0_cannot_hide_its_trainers_failure(history, happene
     assert ending.of(history(*happened), None).exit_code == exit_code
 
 
-def test_a_trainer_that_is_tried_again_may_succeed_and_the_verdict_mentions_both(history, tmp_path):
+def test_a_trainer_that_is_tried_again_may_succeed_and_the_verdict_mentions_both(history):
     happened = history(*trained(code=1), *trained(Exported("/m", 9), pid=2))
     assert ending.of(happened, None) is None
     assert (
         "An earlier trainer in it exited with code 1"
         in ending.with_the_model(FINISHED, happened, 9, Settings()).message
     )
+
+
+def test_so_may_one_whose_first_launcher_was_killed(history):
+    assert ending.of(history(Started(1), *trained(Exported("/m", 9), pid=2)), None) is None
 
 
 def test_a_scripts_own_failure_stands(history):

@@ -218,7 +218,7 @@ async def test_each_attempt_has_its_own_messages_whichever_end_begins_it_first()
 @in_a_loop
 async def test_a_worker_with_another_protocol_is_refused_and_the_head_need_not_wait_for_it():
     async with listening(nodes=2) as job:
-        job.hub.on_misfit = (reasons := []).append
+        job.hub.on_version_mismatch = (reasons := []).append
         connection = Connection(*await asyncio.open_connection("127.0.0.1", job.settings.port))
         with pytest.raises(RefusedError, match="different versions"):
             await handshake.as_worker(connection, "secret", Hello(job.membership, facts(1), "process", False))

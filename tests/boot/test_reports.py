@@ -71,3 +71,8 @@ def test_a_traceback_is_shown_only_when_it_is_asked_for(flags, is_shown):
     done = rlboot(*flags, "explain", "/no/such/log")
     assert done.returncode == 64
     assert ("Traceback" in done.stderr) is is_shown
+
+
+def test_a_worker_that_hangs_after_the_heads_ranks_have_ended_is_a_stall(nodes):
+    head, _worker = (nodes.start("sleep $((RLBOOT_RANK * 999))", n, size=2, RLBOOT_STALL_TIMEOUT="2") for n in range(2))
+    assert head.exit_code == 75

@@ -50,7 +50,8 @@ def stopped(node, number=signal.SIGTERM):
         "exec > >(tee log); python3 trainer.py 1.5",
         "bash -c 'python3 trainer.py 1.5; true' | grep --line-buffered . | while read -r line; do echo $line; done",
         "yes | python3 trainer.py 0",
-        "trap 'true' EXIT; python3 trainer.py 1.5 | tee log",
+        "trap 'kill 0' EXIT; python3 trainer.py 1.5 | tee log",
+        "yes | python3 -m rltrain.launcher trl 1 trainer.py 0",
         "nohup python3 trainer.py 0.5 > log &",
         "python3 torchrun",
         "python3 -m rltrain.launcher trl 1 trainer.py 1.5 | tee log",
@@ -63,8 +64,9 @@ def test_the_trainer_gets_one_signal_and_its_time_to_save(nodes, script):
     assert "went on" not in head.log
 
 
-def test_a_scripts_trap_runs_and_what_it_starts_is_left_to_finish(nodes):
-    head = nodes.start("trap 'sleep 0.5 && echo uploaded; exit' TERM; python3 trainer.py 0")
+@pytest.mark.parametrize("trap", ["TERM", "EXIT"])
+def test_a_scripts_trap_runs_and_what_it_starts_is_left_to_finish(nodes, trap):
+    head = nodes.start(f"trap 'sleep 0.5 && echo uploaded; exit' {trap}; python3 trainer.py 0; true")
     assert stopped(head) == 143
     assert "uploaded" in head.log
 

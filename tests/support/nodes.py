@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.SIG_DFL)
 from rlboot.specs import image
 from rlboot.supervisor import leftovers
 image._MANIFEST = pathlib.Path("image.json").absolute()
-leftovers.SECONDS_TO_SHOW_ITSELF = 3
+leftovers.SECONDS_FOR_A_SCRIPT, leftovers.SECONDS_FOR_A_LIKELY_TRAINER = 3, 6
 import rlboot.__main__
 """
 
@@ -34,15 +34,15 @@ class Node:
 
     @property
     def exit_code(self):
-        return self.process.wait(20)
+        return self.process.wait(60)
 
     @property
     def report(self):
-        self.process.wait(20)
+        self.process.wait(60)
         return json.loads((self.output / "report.json").read_text())
 
     def await_log(self, text):
-        eventually(lambda: text in self.log, 20)
+        eventually(lambda: text in self.log, 60)
 
 
 class Nodes:

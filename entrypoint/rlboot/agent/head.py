@@ -34,7 +34,9 @@ class Head:
         hub = self._hub
         hub.begin(attempt.number)
         hub.on_join = lambda peer: self._welcome(attempt, peer)
-        hub.on_misfit = lambda reason: attempt.decide(Outcome.REFUSED.because(reason, "Run one image on every node."))
+        hub.on_version_mismatch = lambda reason: attempt.decide(
+            Outcome.REFUSED.because(reason, "Run one image on every node.")
+        )
         for peer in hub.peers.values():
             attempt.background(_watch(attempt, peer))
         if attempt.number == 1:
@@ -81,7 +83,7 @@ class Head:
         patience = node.settings.stop_timeout + _SECONDS_TO_KILL_A_JOB if is_saving else _SECONDS_FOR_AN_ANSWER
         summaries = await hub.collect(topics.STOPPED, patience)
         attempt.workers = hub.members
-        report = supervisor.report(self._with_the_workers_word(verdict, summaries))
+        report = supervisor.report(self._with_summaries(verdict, summaries))
         self._steps |= {step.step: step for step in report.metrics}
         report = replace(report, metrics=tuple(step for _number, step in sorted(self._steps.items())))
         decision = Decision(report, tries_again=self._may_try_again(attempt, verdict))
@@ -109,11 +111,13 @@ class Head:
     def _may_try_again(self, attempt: Attempt, verdict: Verdict) -> bool:
         """After the death of Ray or of a server, as long as every node is still there."""
         node = self._node
-        is_whole = not self._hub.missing() and not any(peer.channel.loss.done() for peer in self._hub.peers.values())
+        has_all_nodes = not self._hub.missing() and not any(
+            peer.channel.loss.done() for peer in self._hub.peers.values()
+        )
         is_wanted = attempt.number <= node.settings.restarts and not node.signals.stopped.is_set()
-        return is_wanted and is_whole and verdict.outcome == Outcome.LOST.label
+        return is_wanted and has_all_nodes and verdict.outcome == Outcome.LOST.label
 
-    def _with_the_workers_word(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
+    def _with_summaries(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
         peers = self._hub.peers
         if idle := [peers[rank].facts.label for rank in sorted(summaries) if summaries[rank].was_idle]:
             remark = f"{count(len(idle), 'node')} of {self._nodes} did nothing: {listing(idle)}."

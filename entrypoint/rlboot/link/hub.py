@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rlboot.link import handshake
@@ -29,7 +30,7 @@ class Hub:
     def __init__(self, membership: Membership, settings: Settings) -> None:
         self._membership, self._settings, self._attempt = membership, settings, 1
         self.on_join: Callable[[Peer], None] = lambda _peer: None
-        self.on_misfit: Callable[[str], None] = lambda _reason: None  # a node of this job that can never join it
+        self.on_version_mismatch: Callable[[str], None] = lambda _reason: None
         self.peers: dict[int, Peer] = {}
         # The head's own address, as the first worker reached it.
         self.first_contact: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -43,7 +44,7 @@ class Hub:
 
     async def listen(self) -> None:
         if not self._server:
-            self._server = await asyncio.start_server(self._greet, port=self._settings.port, backlog=_MOST_STRANGERS)
+            self._server = await asyncio.start_server(self._accept, port=self._settings.port, backlog=_MOST_STRANGERS)
 
     def begin(self, attempt: int) -> None:
         self._attempt, self._announced = attempt, []
@@ -82,8 +83,11 @@ class Hub:
         for peer in self.peers.values():
             peer.channel.close()
 
-    async def _greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = Connection(reader, writer)
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(asyncio.CancelledError):  # at rlboot's end. Some versions of Python would log it as an error.
+            await self._serve(Connection(reader, writer))
+
+    async def _serve(self, connection: Connection) -> None:
         if len(self._strangers) >= _MOST_STRANGERS:
             next(iter(self._strangers)).close()
         self._strangers[connection] = None
@@ -117,7 +121,7 @@ class Hub:
         if hello.is_redial:
             raise RefusedError("it belongs to an earlier run of this job")
         if hello.protocol != handshake.PROTOCOL:
-            self.on_misfit(f"The image on {facts.label} is not the head's: it has another version of rlboot.")
+            self.on_version_mismatch(f"The image on {facts.label} is not the head's: it has another version of rlboot.")
             raise RefusedError(handshake.ANOTHER_VERSION)
         channel = Channel(facts.label, self._settings.lost_timeout, self._attempt)
         self.peers[facts.rank] = Peer(facts, hello.process, channel)

@@ -17,7 +17,7 @@ class Runtime(Protocol):
         """Run this node's part of the job. The head returns the job's ending, and a worker None."""
 
     async def stop(self, verdict: Verdict) -> bool:
-        """Stop the job here, also if the two above were cut short. Returns whether this node surely did nothing."""
+        """Stop the job here, also if the two above were cancelled. Returns whether this node surely did nothing."""
 
 
 def node_variables(attempt: Attempt) -> dict[str, str]:

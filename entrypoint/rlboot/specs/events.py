@@ -96,13 +96,14 @@ def emit(event: Event) -> None:
 class History:
     """What the events so far add up to. A job may start several trainers, in turn or side by side."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, saved: Saved | None = None) -> None:
         self.path, self._offset = path, 0
         self.running: set[int] = set()  # launchers that have started, and have not said that they exited
+        self.last_started: int | None = None
         self.exits: list[Exited] = []
         self.checked: Checked | None = None
         self.steps: dict[int, Step] = {}
-        self.saved: Saved | None = None
+        self.saved = saved
         self.model: Exported | None = None
         self.no_model: NotExported | None = None
         self.scratch: list[Path] = []
@@ -121,6 +122,7 @@ class History:
         match event:
             case Started():
                 self.running.add(event.pid)
+                self.last_started = event.pid
             case Checked():
                 self.checked = event
             case Step():

@@ -29,7 +29,7 @@ def of(history: History, failure: Failure | None) -> Verdict | Failure | None:
         return Outcome.NOT_EXPORTED.because(message, no_model.fix, evidence=no_model.evidence)
     if failure:
         return failure
-    if history.running:
+    if history.last_started in history.running:
         message = "The script exited with code 0, but its trainer was killed before it finished: no model was exported."
         return Outcome.NOT_EXPORTED.because(
             message, "Check whether the script killed it, or the node ran out of memory."
@@ -43,6 +43,8 @@ def with_the_model(success: Verdict, history: History, last_step: int, settings:
     """For a job that has trained."""
     if failed := [each.exit_code for each in history.exits if each.exit_code]:
         success = success.plus(f"An earlier trainer in it {describe_exit(failed[-1])}.")
+    elif history.running:
+        success = success.plus("An earlier trainer in it was killed.")
     if model := history.model:
         adapter = ", with what was learned in lora_adapter/" if Path(model.folder, "lora_adapter").exists() else ""
         if model.step is None or model.step >= last_step:

@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from rlboot.specs.verdict import Outcome, VerdictError
 from rlboot.system import network, ray_traces
-from rlboot.system.processes import Processes, as_a_shell_has_it
+from rlboot.system.processes import Processes, shell_exit_code
 from rlboot.util.records import decode
 
 _SECONDS_FOR_AN_ANSWER = 20
@@ -34,7 +34,7 @@ class RayJob:
     @property
     def exit_code(self) -> int:
         if self.status == "FAILED":
-            return as_a_shell_has_it(self.driver_exit_code or 1)
+            return shell_exit_code(self.driver_exit_code or 1)
         return Outcome.STOPPED.exit_code if self.status == "STOPPED" else 0
 
 
@@ -56,10 +56,12 @@ class Dashboard:
         return [sys.executable, "-m", "ray.scripts.scripts", "job", "logs", "--follow", job.submission_id or ""]
 
     async def jobs(self) -> list[RayJob]:
-        """Raises VerdictError if it does not answer, since the job's work may then be anywhere."""
+        """Raises VerdictError if it has taken a job and does not answer."""
         for _ in range(_TRIES):
             with suppress(OSError, HTTPException, ValueError):
                 return [job for job in await asyncio.to_thread(self._fetch) if job.submission_id]
+            if not ray_traces.has_had_a_job(self.env):
+                return []
             await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
         message = f"Ray's dashboard at {self._url} does not answer, so rlboot cannot tell how the submitted job ended."
         raise VerdictError(Outcome.LOST.because(message, f"Read dashboard.log in {ray_traces.logs(self.env)}."))

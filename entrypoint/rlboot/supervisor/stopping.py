@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.system import procfs
+from rlboot.system import procfs, ray_traces
 from rlboot.system.procfs import Process
 
 _POLL_SECONDS = 0.05
-_SECONDS_TO_DRAIN_A_PIPE = 1
+_SECONDS_TO_DRAIN_A_PIPE, _SECONDS_TO_DRAIN_A_RAY_JOB = 1, 10
 _SECONDS_AFTER_KILL = 5
 # It would pass a signal on, but kill its ranks 30 s later.
 _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate")
@@ -64,13 +64,13 @@ class _Order:
         self._at_the_start, self._number = set(at_the_start), number
         self._signalled: set[Process] = set()
         self._paused: set[Process] = set()
-        self._last_fed: dict[Process, float] = {}
+        self._spared_until: dict[Process, float] = {}
         self.has_begun = False
 
     def signal_those_due(self, work: Work) -> None:
         self.has_begun = True
-        waiting = self._pipe_readers(work)
         trainers = self._at_the_start.intersection(work.trainers)
+        waiting = self._readers(work, trainers)
         for process in work.processes:
             if process not in waiting and process not in self._signalled:
                 if process.is_shell:
@@ -78,16 +78,19 @@ class _Order:
                 elif (process in trainers or not trainers) and not self._awaits_its_children(process, work):
                     self._signal(process)
             if process in self._signalled:
-                # A program stops its own children. A shell does not, but those that are new are its trap's.
+                # A program stops its own children. A shell's are signalled, except those that its trap has started.
                 below = procfs.trees(work.children_of(process), work.processes)
                 waiting.update(each for each in below if not (process.is_shell and each in self._at_the_start))
 
     def _signal_shell(self, shell: Process, work: Work) -> None:
-        """One with no trap is paused, so that it neither takes its children with it nor goes on to its next line."""
-        if shell.catches(self._number):
+        """Unless it traps the signal, it is paused until its children end, since its exit could end them."""
+        has_an_exit_trap = shell.catches(signal.SIGVTALRM)  # bash then catches every fatal signal
+        output = shell.descriptor_target("fd/1")
+        children = [each for each in work.children_of(shell) if not _reads(each, {output})]
+        if (shell.catches(self._number) and not has_an_exit_trap) or (shell in self._paused and not children):
             self._signal(shell)
-        elif shell in self._paused and not work.children_of(shell):
-            shell.send(signal.SIGKILL)
+            shell.send(signal.SIGCONT)
+            self._paused.discard(shell)
         else:
             shell.send(signal.SIGSTOP)
             self._paused.add(shell)
@@ -100,11 +103,21 @@ class _Order:
     def _awaits_its_children(self, process: Process, work: Work) -> bool:
         return work.only_starts_others(process) and bool(work.children_of(process))
 
-    def _pipe_readers(self, work: Work) -> set[Process]:
-        """Those that read another's output, as `tee` does. They end by themselves when it does."""
+    def _readers(self, work: Work, trainers: Collection[Process]) -> set[Process]:
+        """Those that pass on another's output, as `tee` and `ray job submit` do. They end by themselves after it."""
         running, now = [each for each in work.processes if each not in self._paused], time.monotonic()
-        outputs = {each.descriptor_target(f"fd/{number}") for each in running for number in (1, 2)}
+        all_outputs, trainers_outputs = _outputs(running), _outputs([each for each in running if each in trainers])
         for process in running:
-            if (source := process.descriptor_target("fd/0")).startswith("pipe:") and source in outputs:
-                self._last_fed[process] = now
-        return {process for process, when in self._last_fed.items() if now - when < _SECONDS_TO_DRAIN_A_PIPE}
+            if _reads(process, trainers_outputs if process in trainers else all_outputs):
+                self._spared_until[process] = now + _SECONDS_TO_DRAIN_A_PIPE
+            elif trainers and ray_traces.relays_a_jobs_output(process):
+                self._spared_until[process] = now + _SECONDS_TO_DRAIN_A_RAY_JOB
+        return {process for process, until in self._spared_until.items() if now < until}
+
+
+def _outputs(processes: Collection[Process]) -> set[str]:
+    return {each.descriptor_target(f"fd/{number}") for each in processes for number in (1, 2)}
+
+
+def _reads(process: Process, outputs: Collection[str]) -> bool:
+    return (source := process.descriptor_target("fd/0")).startswith("pipe:") and source in outputs

@@ -41,7 +41,9 @@ class Supervisor:
         watching = attempt.background(stall.watch(attempt, job, observer))
         exit_code = await job.exit_code()
         failure = Failure("The job", exit_code) if exit_code else await background.wait()
-        watching.cancel()
+        if failure:
+            watching.cancel()  # after a success, other nodes' ranks may yet hang
+        observer.silence.end()
         await job.last_output()
         match ending.of(attempt.history.refresh(), failure):
             case Failure() as failure:
@@ -81,8 +83,8 @@ class Supervisor:
         )
 
     def _work(self) -> stopping.Work:
-        everything = self._node.processes.descendants()
-        launchers = [each for each in everything if each.pid in self._attempt.history.refresh().running]
+        everything, running = self._node.processes.descendants(), self._attempt.history.refresh().running
+        launchers = [each for each in everything if each.pid in running]
         submitted = ray_traces.submitted_commands(everything)
         own = [each for each in self._job.roots() if not ray_traces.is_rays_own(each)] if self._job else []
         return stopping.Work(

@@ -45,8 +45,7 @@ class Finished:
 
 @dataclass(frozen=True)
 class Reaped:
-    pid: int
-    session: int
+    process: Process
     exit_code: int
     time: float
 
@@ -127,25 +126,26 @@ class Processes:
 
     def reap(self) -> None:
         """SIGCHLD calls this. So may whoever needs `reaped` to be up to date."""
-        now = time.monotonic()
+        now = time.time()
         with suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                pid, session = ended.si_pid, os.getsid(ended.si_pid)
+                pid, process = ended.si_pid, procfs.read(ended.si_pid)
                 code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 if child := self._started.pop(pid, None):
                     child.returncode = code  # or subprocess would wait for this pid again
-                self.reaped.append(Reaped(pid, session, as_a_shell_has_it(code), now))
+                if process:
+                    self.reaped.append(Reaped(process, shell_exit_code(code), now))
                 if (waiter := self._exits.pop(pid, None)) and not waiter.done():
-                    waiter.set_result(as_a_shell_has_it(code))
+                    waiter.set_result(shell_exit_code(code))
 
 
-def as_a_shell_has_it(returncode: int) -> int:
+def shell_exit_code(returncode: int) -> int:
     """128+N for signal N, where Python says -N."""
     return returncode if returncode >= 0 else 128 - returncode
 
 
 def describe_exit(returncode: int) -> str:
-    code = as_a_shell_has_it(returncode)
+    code = shell_exit_code(returncode)
     if code - 128 in set(signal.Signals):
         return f"was killed by {signal.Signals(code - 128).name}"
     return f"exited with code {code}"

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 SHELLS = ("bash", "sh", "dash", "zsh")
@@ -24,6 +25,7 @@ class Process:
     group: int = field(compare=False)
     session: int = field(compare=False)
     cpu_seconds: float = field(compare=False)
+    has_exited: bool = field(compare=False)
 
     @property
     def started(self) -> float:
@@ -38,7 +40,7 @@ class Process:
         """The program and its script, without arguments, which may hold a secret. Ray's actors name themselves here."""
         program, *arguments = self.words
         script = [word for word in arguments[:3] if word.endswith((".py", ".sh")) and not {" ", "="} & set(word)]
-        if self.is_python and "-m" in arguments[:2]:
+        if self.is_python and "-m" in takewhile(lambda word: word.startswith("-"), arguments):
             script = arguments[arguments.index("-m") :][:2]
         return " ".join([program or self.name, *script])[:200]
 
@@ -77,17 +79,20 @@ class Process:
 
 
 def living() -> list[Process]:
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
-            before, _, after = (folder / "stat").read_text(errors="replace").rpartition(")")
-            pid, _, name = before.partition(" (")
-            state, *fields = after.split()
-            if state != "Z":
-                parent, group, session = map(int, fields[:3])
-                cpu_seconds = (int(fields[10]) + int(fields[11])) / _TICKS_A_SECOND
-                found.append(Process(int(fields[18]), int(pid), name, parent, group, session, cpu_seconds))
-    return found
+    found = (read(int(folder.name)) for folder in Path("/proc").glob("[0-9]*"))
+    return [process for process in found if process and not process.has_exited]
+
+
+def read(pid: int) -> Process | None:
+    with suppress(OSError, ValueError):
+        before, _, after = Path("/proc", str(pid), "stat").read_text(errors="replace").rpartition(")")
+        state, *fields = after.split()
+        parent, group, session = map(int, fields[:3])
+        cpu_seconds = (int(fields[10]) + int(fields[11])) / _TICKS_A_SECOND
+        return Process(
+            int(fields[18]), pid, before.partition(" (")[2], parent, group, session, cpu_seconds, state == "Z"
+        )
+    return None
 
 
 def trees(roots: Iterable[Process], among: Iterable[Process]) -> list[Process]:

@@ -34,6 +34,14 @@ def submitted_commands(among: Collection[Process]) -> list[Process]:
     return [each for each in among if each.parent in supervisors and not each.words[-1].startswith("while kill -s 0")]
 
 
+def relays_a_jobs_output(process: Process) -> bool:
+    return bool(re.search(r"\bray job (submit|logs)\b", " ".join(process.words[:4]))) and not process.is_shell
+
+
+def has_had_a_job(env: Mapping[str, str]) -> bool:
+    return any(logs(env).glob("job-driver-*.log"))
+
+
 def dashboard_options(among: Collection[Process]) -> dict[str, str] | None:
     for process in among:
         if any(word.endswith("/ray/dashboard/dashboard.py") for word in process.words[:3]):
@@ -41,11 +49,16 @@ def dashboard_options(among: Collection[Process]) -> dict[str, str] | None:
     return None
 
 
+def drivers(env: Mapping[str, str]) -> dict[int, Path]:
+    """The log of each process on this node that has called `ray.init`, by its pid."""
+    files = {file.stem.rpartition("_")[2]: file for file in logs(env).glob("python-core-driver-*.log")}
+    return {int(pid): file for pid, file in files.items() if pid.isdecimal()}
+
+
 def last_driver_end(env: Mapping[str, str]) -> float:
-    """When the last of the drivers that have ended on this node did so, or 0."""
+    """When the last of those that have ended did so, or 0."""
     with suppress(OSError):
-        files = logs(env).glob("python-core-driver-*.log")
-        ended = [file for file in files if not Path("/proc", file.stem.rpartition("_")[2]).exists()]
+        ended = [file for pid, file in drivers(env).items() if not Path("/proc", str(pid)).exists()]
         return max((file.stat().st_mtime for file in ended), default=0)
     return 0
 

@@ -32,10 +32,10 @@ class TrlPlanner:
         )
         added = list(_additions(flags, env, settings))
         completed = [*arguments, *(finding.message for finding in added)]
-        here, ranks = _sizes(torchrun, env)
         try:
+            here, ranks = _sizes(torchrun, env)
             found = rules.apply(rules.TrlRun(flags, ranks, env, here))
-        except ValueError as error:  # a value of a kind that the trainer has better words for
+        except Exception as error:  # such as a value of a kind that the trainer has better words for
             return Plan(completed, (*added, _unread(error)), is_checked=False)
         export = None
         if torchrun.text("node_rank", env["PET_NODE_RANK"]) == "0" and "export" not in settings.skip:
