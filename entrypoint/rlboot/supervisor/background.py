@@ -5,10 +5,10 @@ that stays busy. What was already running when other work finished was only ther
 """
 
 import asyncio
-import os
 import signal
 import time
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from rlboot.state import Attempt
 from rlboot.supervisor import leftovers
@@ -32,7 +32,7 @@ _CLEAN_EXITS = (0, *(128 + number for number in (*STOPS, signal.SIGPIPE)))
 class Background:
     def __init__(self, attempt: Attempt, job: JobProcess, env: Mapping[str, str], watcher: Watcher) -> None:
         self._attempt, self._processes, self._job, self._env = attempt, attempt.node.processes, job, env
-        self._watcher, self._job_started = watcher, time.time()
+        self._watcher = watcher
         self._leftovers: dict[Process, Leftover] = {}
         self._settled: set[Leftover] = set()  # waited for, or found to be beside work that was
         self._followers: dict[str, JobProcess] = {}
@@ -63,20 +63,18 @@ class Background:
 
     async def _find_work(self, served_until: float) -> tuple[list[Leftover], list[RayJob]]:
         """It may take a while to show itself: `nohup python train.py &` has not even become Python yet."""
-        since, began = max(self._last_trainer_end(), ray_traces.last_driver_end(self._env)), time.time()
+        since, began = self._last_work_end(), time.time()
         while True:
             named = [each for each in self._started_after(served_until) if each.has_a_trainers_name]
             trainers = [each for each in self._leftovers.values() if each.has_a_launcher or each in named]
-            is_training_in_ray = not trainers and any(map(_is_alive, self._attempt.history.running))
+            is_training_in_ray = not trainers and any(map(procfs.read, self._attempt.history.running))
             jobs = [job for job in self._ray_jobs if job.is_running]
             jobs = [job for job in jobs if is_training_in_ray or (job.start_time or 0) / 1000 > served_until]
             if trainers or jobs:
                 return trainers, jobs
             drivers = [each for each in self._started_after(since) if each.has_a_driver]
-            newer = self._started_after(
-                drivers[0].root.started if drivers else max(since, began - _OLDEST_LATE_STARTER)
-            )
-            starting = [each for each in newer if each.is_active and not each.has_a_driver]
+            recent = self._started_after(max(since, began - _OLDEST_LATE_STARTER))
+            starting = [each for each in takewhile(lambda each: not each.has_a_driver, recent) if each.is_active]
             if not starting or time.time() - began > leftovers.SECONDS_FOR_A_LIKELY_TRAINER:
                 chosen = drivers or starting
                 return [each for each in chosen if each.title == chosen[0].title], []  # several, in a sweep
@@ -124,9 +122,8 @@ class Background:
         exit_codes = {each.process: each.exit_code for each in self._processes.reaped}
         for root, leftover in self._leftovers.items():
             leftover.exit_code = exit_codes.get(root, leftover.exit_code)
-            leftover.observe(
-                procfs.trees([each for each in everything if each == root], everything), launchers, drivers
-            )
+            tree = procfs.trees([each for each in everything if each == root], everything)
+            leftover.observe(tree, launchers, drivers)
 
     async def _list_ray_jobs(self) -> None:
         self._ray_jobs = await self._dashboard.jobs() if self._dashboard else []
@@ -134,22 +131,23 @@ class Background:
     def _last_trainer_end(self) -> float:
         return max((each.time for each in self._attempt.history.exits), default=0)
 
+    def _last_work_end(self) -> float:
+        return max(self._last_trainer_end(), ray_traces.last_driver_end(self._env))
+
     def _last_ray_jobs_failure(self) -> Failure | None:
         """A script need not have noticed it, with --no-wait or behind a pipe."""
         last = max(self._ray_jobs, key=lambda job: job.start_time or 0, default=None)
         return Failure(f"Ray job {last.submission_id}", last.exit_code) if last and last.status == "FAILED" else None
 
     async def _early_failure(self) -> Failure | None:
-        """If no other work ran, a background process that failed after the script had ended is the job's failure."""
-        has_had_a_driver = ray_traces.last_driver_end(self._env) > self._job_started
-        if self._settled or self._attempt.history.last_started or has_had_a_driver:
+        """The script's last act may have been to start work that failed before it could show itself."""
+        if self._settled or self._attempt.history.running:
             return None
-        script_ended = max(
-            (each.time for each in self._processes.reaped if each.process.pid == self._job.pid), default=0
-        )
-        for orphan in self._processes.reaped:
+        since, reaped = self._last_work_end() - _CLOCK_SLACK, self._processes.reaped
+        script_ended = max((each.time for each in reaped if each.process.pid == self._job.pid), default=0)
+        for orphan in [each for each in reaped if each.time >= script_ended and each.process.started > since]:
             leftover = self._leftovers.get(orphan.process)
-            is_the_jobs = (leftover or orphan.process.session == self._job.pid) and orphan.time >= script_ended
+            is_the_jobs = leftover or orphan.process.session == self._job.pid
             # A script's last line is often a `kill` of its server, which may then exit with any code.
             was_killed = orphan.process.started + 1 < script_ended and orphan.time < script_ended + _SECONDS_TO_DIE
             if is_the_jobs and orphan.exit_code not in _CLEAN_EXITS and not was_killed:
@@ -172,7 +170,3 @@ class Background:
 
 def _subject(leftover: Leftover | None) -> str:
     return f"The script's background job, {leftover.title}," if leftover else "The script's background job"
-
-
-def _is_alive(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}")  # noqa: PTH110
