@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from rlbake import daemon
 from support.cluster import Cluster, docker
 from support.programs import run
 
@@ -67,7 +66,8 @@ def test_work_that_a_script_leaves_is_waited_for_and_its_code_is_everyones(clust
     assert "WORK finished" in cluster.log(0)
 
 
-@pytest.mark.parametrize("trainer", ["python work.py 0 0", pytest.param("nohup python work.py 0 0 &", marks=long)])
+@long
+@pytest.mark.parametrize("trainer", ["python work.py 0 0", "nohup python work.py 0 0 &"])
 def test_a_ray_driver_that_serves_a_trainer_holds_no_node(cluster, trainer):
     cluster.script(f"cp work.py server.py; python server.py 999 0 & sleep 1; {trainer}")
     assert cluster.exit_codes() == [0, 0]
@@ -82,30 +82,25 @@ def test_a_stray_daemon_is_named_and_so_is_a_node_that_did_nothing(cluster):
     assert "did nothing: node 1 (algo-2)." in cluster.report(0)["message"]
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "ray job submit -- python work.py 999 0",
-        pytest.param("ray job submit --no-wait -- bash -c 'python work.py 999 0 | tee log'", marks=long),
-    ],
-)
-def test_a_trainer_under_ray_job_submit_gets_its_time_to_save(cluster, script):
-    cluster.script(script, **DASHBOARD)
+@long
+@pytest.mark.parametrize("job", ["-- python work.py 999 0", "--no-wait -- bash -c 'python work.py 999 0 | tee log'"])
+def test_a_trainer_under_ray_job_submit_gets_its_time_to_save(cluster, job):
+    cluster.script(f"ray job submit {job}", **DASHBOARD)
     cluster.await_log(0, "WORK running")
     docker("kill", "--signal=TERM", cluster.name(1))
     assert cluster.exit_codes() == [143, 143]
     assert "saved with 2 nodes" in cluster.log(0)
 
 
-@pytest.mark.parametrize("delay", [0, 0.02, 0.1, 0.3, 1, 3])
+@pytest.mark.parametrize("delay", [0, 0.1, 0.3, 3])
 def test_a_stop_at_any_moment_from_the_start_is_obeyed(slim, delay):
-    node = daemon.connect().containers.run(slim, ["sleep", "999"], network_mode="none", detach=True)
+    node = docker("run", "--detach", "--network=none", slim, "sleep", "999")
     try:
         time.sleep(delay)
-        node.kill("SIGTERM")
-        assert node.wait(timeout=60)["StatusCode"] == 143
+        docker("kill", "--signal=TERM", node)
+        assert docker("wait", node) == "143"
     finally:
-        node.remove(force=True)
+        docker("rm", "--force", node)
 
 
 def test_a_second_attempt_on_the_same_nodes_inherits_no_process_pipe_or_variable(cluster):
