@@ -13,7 +13,9 @@ nox.options.sessions = ["lint", "test-fast"]
 nox.options.stop_on_first_error = True
 
 PYTHON_310 = Path(".nox/python3.10").absolute()
-FAST_TESTS = ("-m", "not docker and not long", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal")
+# More workers than cores, since the tests of rlboot's processes mostly wait.
+PARALLEL = (f"--numprocesses={min(8, 2 * (os.cpu_count() or 1))}", "--dist=worksteal")
+FAST_TESTS = ("-m", "not docker and not long", *PARALLEL)
 
 
 def run(session: nox.Session, module: str, *arguments: str) -> None:
@@ -83,7 +85,7 @@ def coverage(session: nox.Session) -> None:
 def test_py310(session: nox.Session) -> None:
     """Run rlboot's tests on Python 3.10, the oldest that it supports."""
     python, ready = PYTHON_310 / "bin/python", PYTHON_310 / "ready"
-    tools = ["pytest==9.2.0", "hypothesis==6.168.5"]  # later versions of hypothesis need Python 3.11
+    tools = ["pytest==9.2.0", "pytest-xdist==3.9.0", "hypothesis==6.168.5"]  # later hypothesis needs Python 3.11
     if not ready.exists() or ready.read_text().split() != tools:
         session.log(f"Installing Python 3.10 from conda-forge into {PYTHON_310}")
         shutil.rmtree(PYTHON_310, ignore_errors=True)
@@ -92,7 +94,7 @@ def test_py310(session: nox.Session) -> None:
         # Not PYTHONPATH, since the tests start rlboot with an empty environment.
         (PYTHON_310 / "lib/python3.10/site-packages/rlboot.pth").write_text(f"{Path('entrypoint').absolute()}\n")
         ready.write_text(" ".join(tools))
-    session.run(python, "-m", "pytest", "tests/boot", *session.posargs)
+    session.run(python, "-m", "pytest", "tests/boot", *PARALLEL, *session.posargs)
 
 
 def install_from_conda_forge(spec: str, prefix: Path) -> None:
@@ -114,8 +116,10 @@ def test_docker(session: nox.Session) -> None:
 @nox.session
 def test(session: nox.Session) -> None:
     """Run every test except the long ones."""
+    if not session.posargs:  # apart, the fast tests can run in parallel
+        test_fast(session)
     run(session, "rlbake", "doctor")
-    run(session, "pytest", "-m", "not long", *session.posargs)
+    run(session, "pytest", "-m", "not long" if session.posargs else "docker and not long", *session.posargs)
 
 
 @nox.session(name="test-all")

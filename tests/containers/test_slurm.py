@@ -60,7 +60,7 @@ def test_the_job_gets_its_cluster_and_its_arguments_and_slurm_gets_its_code(shar
 
 
 def test_the_job_is_told_ahead_of_the_time_limit(shared):
-    saving = "trap 'sleep 3; echo saved >/opt/ml/checkpoints/last; exit' TERM; sleep 999 & wait"
+    saving = "trap 'sleep 3; echo saved >/opt/ml/checkpoints/last; exit' TERM; while :; do sleep 1; done"
     _code, report = submit(shared, "limit", "--time-limit=3m", "--", "bash", "-c", saving)
     assert report["outcome"] == "stopped"
     assert (shared / "limit/checkpoints/last").read_text() == "saved\n"

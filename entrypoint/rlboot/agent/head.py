@@ -1,5 +1,6 @@
 """The head gathers the cluster, and gives the verdict."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ from rlboot.util.wording import count, listing, node_label
 
 # A head that ends before its workers have come stays this long to tell them, so that they need not time out.
 _SECONDS_FOR_LATECOMERS = {Outcome.BAD_USAGE.label: 15, Outcome.STOPPED.label: role.SECONDS_TO_SPREAD_A_STOP}
+# Slurm signals every process, so a script can lose its trainer and exit 0 just before rlboot gets the signal.
+_SECONDS_FOR_A_LATE_STOP = 0.1
 _SECONDS_FOR_A_ROLL_CALL = 15
 _SECONDS_FOR_AN_ANSWER = 3
 _SECONDS_TO_KILL_A_JOB = 10
@@ -60,6 +63,7 @@ class Head:
     async def confirm(self, attempt: Attempt, ending: Verdict) -> Verdict:
         """Losing a node makes the job fail too, and is then the true cause."""
         if not ending.exit_code:
+            await asyncio.sleep(_SECONDS_FOR_A_LATE_STOP)
             return ending
         self._hub.announce(topics.ROLL_CALL, not ending.cause)
         present = await self._hub.collect(topics.PRESENT, _SECONDS_FOR_A_ROLL_CALL)
