@@ -1,11 +1,11 @@
 import re
 
 import pytest
-from rlboot.specs.launch import Launch
 
 from rlbake import check, daemon
 from rlbake.cli import cli, config
 from rlbake.image import build
+from rlboot.specs.events import Checked
 from support.programs import rlbake
 
 
@@ -125,7 +125,7 @@ def checked(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(daemon, "connect", lambda: None)
         monkeypatch.setattr(config, "runnable", lambda _client, image: image)
-        monkeypatch.setattr(check, "run", lambda _client, request: requests.append(request) or Launch(()))
+        monkeypatch.setattr(check, "run", lambda _client, request: requests.append(request) or Checked(()))
         cli.main(["check", *arguments], standalone_mode=False)
         return requests[0]
 
