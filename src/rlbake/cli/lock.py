@@ -1,7 +1,7 @@
 import click
 
 from rlbake.console import say
-from rlbake.image import locks, resolve, targets
+from rlbake.image import locks, targets
 
 
 @click.command("lock")
@@ -14,6 +14,8 @@ def command(name: str, upgrade: bool) -> None:
     Example:
       rlbake lock cuda --upgrade
     """
+    from rlbake.image import resolve  # it imports rattler, which is slow
+
     for path, pins in resolve.resolve(targets.find(name), upgrade=upgrade).items():
         locks.write(path, pins)
         say(f"{path}: {len(pins)} pinned")

@@ -10,7 +10,6 @@ from pathlib import Path
 from rlbake.console import say
 from rlbake.daemon import docker_program
 from rlbake.errors import RlbakeError
-from rlbake.image import conda
 from rlbake.paths import tool_cache
 from rlbake.process import call
 
@@ -36,6 +35,8 @@ def ensure() -> BuildClient:
     program = _fetched_buildx()
     say(f"This Docker has no buildx. Fetching it from conda-forge into {program.parents[1]}")
     try:
+        from rlbake.image import conda  # it imports rattler, which is slow
+
         conda.install_on_host("docker-buildx", program.parents[1])
     except RlbakeError as error:
         raise RlbakeError(
