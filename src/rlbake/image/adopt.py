@@ -79,7 +79,7 @@ def _survey(image: str) -> Survey:
             return surveys[-1]
     fix = f"`rlbake build cuda --base {image}` installs the whole stack on it, with a Python of its own."
     if not surveys:
-        raise BadInputError(f"{image} has no working Python on its PATH, and so no Ray.", fix, details=error_output)
+        raise BadInputError(f"{image} has no Python on its PATH that works, and so no Ray.", fix, details=error_output)
     if old := next((survey for survey in surveys if "ray" in survey.modules), None):
         raise BadInputError(f"{image} has Python {old.version[0]}.{old.version[1]}, and rlboot needs 3.10.", fix)
     raise BadInputError(f"{image} has no Ray: {surveys[0].python} cannot import it.", fix)
