@@ -9,6 +9,8 @@ from rlboot.specs.verdict import Outcome
 from rlboot.util.wording import count
 
 COMMAND = "command"  # marks the finding that the job's program is missing
+# Set under `check` when something may yet bring files or packages. It holds what that is, as a sentence's subject.
+SUPPLIER = "RLBOOT_CHECK_SUPPLIER"
 
 
 def unchecked(reason: str, fix: str) -> Checked:

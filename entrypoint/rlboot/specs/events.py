@@ -33,6 +33,13 @@ class Checked:
 
 
 @dataclass(frozen=True)
+class Noted:
+    """Something that `check` should tell of a command other than a trainer."""
+
+    finding: Finding
+
+
+@dataclass(frozen=True)
 class Saved:
     """A checkpoint is complete: one that was just written, or the one that training resumes from."""
 
@@ -68,10 +75,11 @@ class Scratch:
     path: str
 
 
-Event = Started | Checked | Step | Saved | Exported | NotExported | Exited | Scratch
+Event = Started | Checked | Noted | Step | Saved | Exported | NotExported | Exited | Scratch
 _KINDS: dict[str, type[Event]] = {
     "started": Started,
     "findings": Checked,
+    "note": Noted,
     "step": Step,
     "saved": Saved,
     "exported": Exported,
@@ -101,12 +109,17 @@ class History:
         self.running: set[int] = set()  # launchers that have started, and have not said that they exited
         self.last_started: int | None = None
         self.exits: list[Exited] = []
-        self.checked: Checked | None = None
+        self.checks: list[Checked] = []  # one for each trainer
+        self.notes: list[Finding] = []
         self.steps: dict[int, Step] = {}
         self.saved = saved
         self.model: Exported | None = None
         self.no_model: NotExported | None = None
         self.scratch: list[Path] = []
+
+    @property
+    def checked(self) -> Checked | None:
+        return self.checks[-1] if self.checks else None
 
     def refresh(self) -> "History":
         with suppress(FileNotFoundError), self.path.open("rb") as file:
@@ -124,7 +137,9 @@ class History:
                 self.running.add(event.pid)
                 self.last_started = event.pid
             case Checked():
-                self.checked = event
+                self.checks.append(event)
+            case Noted():
+                self.notes.append(event.finding)
             case Step():
                 self.steps[event.step] = event
             case Saved():

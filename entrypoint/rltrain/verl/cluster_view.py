@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.specs import events, folders
+from rlboot.specs import check, events, folders
 from rlboot.specs.settings import Settings
 from rltrain.verl.nodes import Nodes
 
@@ -41,6 +41,11 @@ class ClusterView:
     @property
     def is_rehearsal(self) -> bool:
         return self.settings.rehearse and self.nodes is not None
+
+    @property
+    def supplier(self) -> str | None:
+        """Under `check`: what may bring a file or a package that is missing now, such as "RLBOOT_SETUP"."""
+        return self.env.get(check.SUPPLIER) or None
 
     @property
     def is_borrowed(self) -> bool:

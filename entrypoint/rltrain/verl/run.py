@@ -23,6 +23,9 @@ class VerlRun:
     verl: Verl
     cluster: ClusterView
     shape: tuple[int, int] | None = None  # nodes and GPUs on each, in place of those in the settings
+    is_in_the_main: bool = (
+        False  # whether this is the process of a Hydra main, which has imported verl and its plug-ins
+    )
 
     @property
     def nodes(self) -> int:
