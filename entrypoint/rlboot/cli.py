@@ -107,6 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     made["check"].add_argument("--nodes", type=int, default=1, metavar="N", help="how many nodes [1]")
     made["check"].add_argument("--gpus", type=int, required=True, metavar="G", help="on each node")
     made["check"].add_argument("--gpu-memory", type=int, default=0, metavar="MIB", help="of each GPU")
+    made["check"].add_argument("--strict", action="store_true", help="also exit 65 if the job was not checked")
     made["check"].add_argument("--only-trainers", action="store_true", help="run no command that may be anything else")
     made["discover"].add_argument("--root", type=Path, default="/", metavar="DIR", help="read platform files under DIR")
     made["discover"].add_argument("--hostname", metavar="NAME", help="act as the host with this name")
@@ -122,8 +123,8 @@ def _check(options: argparse.Namespace) -> int:
     require_a_temporary_folder()
     memory = options.gpu_memory * MIB
     result = check.run(options.job, options.nodes, options.gpus, memory, only_trainers=options.only_trainers)
-    _show(specs_check.describe(result, as_json=options.json))
-    return specs_check.exit_code(result)
+    _show(specs_check.describe(result, as_json=options.json, is_strict=options.strict))
+    return specs_check.exit_code(result, is_strict=options.strict)
 
 
 def _discover(options: argparse.Namespace) -> int:

@@ -9,8 +9,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from rlboot.specs import check
 from rlboot.specs.events import Checked, Exited, NotExported, Started, emit
 from rlboot.specs.findings import PROBLEM, refusal
 from rlboot.specs.verdict import Outcome
@@ -30,26 +31,34 @@ def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
     if planner.only_prints(arguments):
         return 0 if "RLBOOT_CHECK" in os.environ else _train([*program, *arguments], os.environ)
     emit(Started(os.getpid()))
-    exit_code = _launch(planner, program, arguments)
+    env = dict(os.environ)  # before Ray, which a planner may connect to, adds its own
+    plan = prepare(planner, program[-1], arguments)
+    if (exit_code := announce(plan)) is None:
+        exit_code = _train([*program, *plan.arguments], env) or export(plan)
     emit(Exited(os.getpid(), exit_code, time.time()))
     return exit_code
 
 
-def _launch(planner: Planner, program: list[str], arguments: list[str]) -> int:
-    env = dict(os.environ)  # before Ray, which a planner may connect to, adds its own
+def prepare(planner: Planner, program: str, arguments: Sequence[str]) -> Plan:
     try:
-        plan = planner.plan(program[-1], arguments)
+        return planner.plan(program, arguments)
     except Exception as error:
-        plan = planner.as_written(arguments, f"{type(error).__name__}: {str(error).strip()[-300:]}")
+        return planner.as_written(arguments, f"{type(error).__name__}: {str(error).strip()[-300:]}")
+
+
+def announce(plan: Plan) -> int | None:
+    """Tell rlboot and the user. Returns the exit code of a trainer that is not to start."""
     emit(Checked(plan.findings, plan.is_checked, plan.reports_saves))
+    refused = refusal(plan.findings)
     if "RLBOOT_CHECK" in os.environ:
-        signal.pause()  # `check` kills the script here, so that nothing after the trainer runs
+        if refused or check.SANDBOX not in os.environ:
+            signal.pause()  # `check` kills the script here, so that nothing after the trainer runs
+        return 0
     for finding in (finding for finding in plan.findings if finding.kind != PROBLEM):
         say_now(str(finding))
-    if refused := refusal(plan.findings):
+    if refused:
         say_now(f"the trainer was not started. {refused.message}")
-        return refused.exit_code
-    return _train([*program, *plan.arguments], env) or _export(plan)
+    return refused.exit_code if refused else None
 
 
 def _train(words: list[str], env: Mapping[str, str]) -> int:
@@ -68,7 +77,7 @@ def _follow_the_launcher() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def _export(plan: Plan) -> int:
+def export(plan: Plan) -> int:
     if not plan.export:
         return 0
     result = plan.export if isinstance(plan.export, NotExported) else plan.export.run()

@@ -1,6 +1,6 @@
 """What the launcher needs from each kind of trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,6 +20,7 @@ class Plan:
     export: Exporter | NotExported | None = None  # None where the launcher has no say in the model
     is_checked: bool = True
     reports_saves: bool = False
+    watch: Callable[[], None] | None = None  # for a thread of a main's process, while it trains
 
 
 class Planner(Protocol):

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import docker
 from docker.errors import APIError
-from docker.types import Mount
 
-from rlbake import daemon
+from rlbake import daemon, sandbox
 from rlbake.cluster import files
 from rlbake.console import say
 from rlbake.container_flags import Volume
@@ -34,7 +33,6 @@ class Request:
 
 
 def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = False) -> Checked:
-    """Mounts are read-only, because a script may begin by deleting its old results."""
     sizes = [
         f"--nodes={request.nodes}",
         f"--gpus={request.hardware.gpus}",
@@ -43,11 +41,12 @@ def run(client: docker.DockerClient, request: Request, *, as_submitted: bool = F
     container = client.containers.create(
         request.image or "",
         ["rlboot", "check", "--json", *sizes, *["--only-trainers"] * as_submitted, "--", *request.command],
-        environment={**request.env, "NVIDIA_VISIBLE_DEVICES": "void"},
+        environment={**request.env, "NVIDIA_VISIBLE_DEVICES": "void", check.SANDBOX: "1"},
         network_mode="none",
-        mounts=[Mount(str(v.destination), str(v.source), "bind", read_only=True) for v in request.volumes],
+        mounts=sandbox.mounts(request.volumes),
     )
     try:
+        sandbox.fill(container, request.volumes)
         if not as_submitted:
             files.copy_script([container], request.command, request.volumes)
         frames = container.attach(stream=True, demux=True)
@@ -69,7 +68,8 @@ def before_submitting(request: Request, *, mounts_its_code: bool) -> None:
     result = check.unchecked("The image cannot be run on this machine.", _LATER)
     if request.image:
         with suppress(APIError):
-            result = run(daemon.connect(), request, as_submitted=True)
+            env = {**request.env, check.SUPPLIER: "the mounted code" * mounts_its_code}
+            result = run(daemon.connect(), replace(request, env=env), as_submitted=True)
     if mounts_its_code and any(each.check == check.COMMAND for each in result.findings):
         result = check.unchecked("The job's code is not in the image.", _LATER)
     findings = result.findings

@@ -6,6 +6,7 @@ from functools import partial
 
 from rlboot.smoke import training
 from rlboot.smoke.base import Check, FailedError, answer_of, is_on_the_head
+from rlboot.specs import folders
 from rlboot.specs.image import Image
 
 
@@ -16,7 +17,7 @@ def checks(image: Image) -> Iterator[Check]:
     for name in ("matmul", *(["flash-attn"] if has_flash_attn else []), "triton", "all-reduce"):
         yield Check(name, partial(in_ray_actors, "cuda", name))
     if image.engine:
-        yield Check("engine", partial(in_ray_actors, "cuda", "engine", image.engine, str(training.TINY / "gpu-model")))
+        yield Check("engine", partial(in_ray_actors, "cuda", "engine", image.engine, str(folders.TINY / "gpu-model")))
     if image.trainer:
         yield Check("training", lambda: _training(image))
 

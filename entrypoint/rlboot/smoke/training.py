@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 
 from rlboot import trainers
 from rlboot.smoke.base import FailedError, output_of
+from rlboot.specs.folders import TINY
 from rlboot.specs.image import Image
 from rlboot.specs.report import Step
 from rlboot.util.wording import count
 
-TINY = Path("/opt/rlbake/rehearsal")
 _IGNORED_VARIABLES = ("MODEL", "DATA", "RLBAKE_MODELS", "RLBAKE_DATASETS", "WANDB_API_KEY")
 _MIN_GAIN = 0.1  # in mean reward, which starts near 0.04; a healthy run gains several times this
 

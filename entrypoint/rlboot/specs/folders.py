@@ -3,6 +3,7 @@
 from pathlib import Path
 
 RECIPES = Path("/opt/rlbake/bin")
+TINY = Path("/opt/rlbake/rehearsal")
 
 # These are SageMaker's places, which other platforms do not mind.
 ML = Path("/opt/ml")

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlboot.specs.events import History
-from rlboot.specs.findings import refusal
+from rlboot.specs.findings import NOT_REHEARSED, refusal
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.system.processes import describe_exit
 
-_NOT_FOLLOWED = "Start it with a recipe, `python -m verl.trainer.main_ppo` or `torchrun -m trl.scripts.grpo`."
+_NEVER_REHEARSED = ("GPU memory", "kernels", "NCCL", "the rollout engine")
+_NOT_FOLLOWED = "Start it with a recipe, a Hydra main on verl's settings, or `torchrun -m trl.scripts.grpo`."
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ def with_the_model(success: Verdict, history: History, last_step: int, settings:
     return success.plus(
         "No model was exported: rlboot cannot follow a trainer that is started this way.", _NOT_FOLLOWED
     )
+
+
+def with_what_is_unproven(success: Verdict, history: History) -> Verdict:
+    """For a rehearsal."""
+    own = (each.message for check in history.checks for each in check.findings if each.kind == NOT_REHEARSED)
+    *others, last = dict.fromkeys([*_NEVER_REHEARSED, *own])
+    return success.plus(f"As a rehearsal, it proves nothing of {', '.join(others)} or {last}.")
 
 
 def with_what_survives(failure: Verdict, history: History) -> Verdict:

@@ -75,6 +75,7 @@ class Supervisor:
             verdict = ending.with_what_survives(verdict, history)
         elif not self._attempt.rank and (history.checked or observer.has_heard_the_trainer):
             verdict = ending.with_the_model(verdict, history, observer.last_step, self._node.settings)
+            verdict = ending.with_what_is_unproven(verdict, history) if self._node.settings.rehearse else verdict
         return replace(
             self._attempt.report(verdict),
             metrics=tuple(step for _number, step in sorted(steps.items())),

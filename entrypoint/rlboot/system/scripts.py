@@ -22,6 +22,7 @@ _OPTION_WITH_A_VALUE = re.compile(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file")
 class Call:
     words: Sequence[str]
     env: Mapping[str, str]  # what was assigned on the way to it
+    line: str = ""  # where it stands in a script, as in train.sh:12
 
     @property
     def program(self) -> str:
@@ -34,10 +35,12 @@ def calls_in(command: Sequence[str]) -> Iterator[Call]:
     for call in waiting:
         env, words = _unwrapped(call.words)
         if words:
-            yield Call(words, {**call.env, **env})
+            yield Call(words, {**call.env, **env}, call.line)
         if words and (code := _shell_code(words)) not in seen:
             seen.add(code)
-            waiting += [Call(inner, {**call.env, **env}) for inner in _simple_commands(code)]
+            file = next((word for word in words[:4] if script_text(word) == code), None)
+            for number, inner in _simple_commands(code):
+                waiting.append(Call(inner, {**call.env, **env}, f"{Path(file).name}:{number}" if file else call.line))
 
 
 def split_env(command: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -112,8 +115,11 @@ def _shell_code(words: Sequence[str]) -> str:
     return text if words[0].endswith(".sh") or re.match(r"#!.*\b(ba|da|z)?sh\b", text) else ""
 
 
-def _simple_commands(code: str) -> Iterator[list[str]]:
-    for line in re.sub(r"\\\r?\n", " ", code).splitlines():
+def _simple_commands(code: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with the number of the line on which it begins."""
+    number = 1
+    for written in re.findall(r"(?:\\\r?\n|[^\n])*\n?", code):
+        line, first, number = re.sub(r"\\\r?\n", " ", written), number, number + written.count("\n")
         lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
         lexer.whitespace_split = True
         words = []
@@ -122,4 +128,4 @@ def _simple_commands(code: str) -> Iterator[list[str]]:
                 words.append(word)
         for is_operator, group in groupby(words, lambda word: bool(word) and not word.strip(";&|()")):
             if not is_operator:
-                yield list(group)
+                yield first, list(group)

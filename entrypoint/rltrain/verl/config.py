@@ -6,15 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import hydra
+from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import OmegaConf, open_dict
+from yaml import YAMLError
 
 from rltrain.verl.config_keys import current_key
 
@@ -24,6 +28,12 @@ _ABSENT = object()
 
 class NotACountError(Exception):
     """Its arguments are the key and the value."""
+
+
+class DoesNotComposeError(Exception):
+    def __init__(self, error: Exception, folders: Sequence[Path]) -> None:
+        super().__init__(" ".join(str(error).partition("Config search path:")[0].split())[:400])
+        self.folders, self.lacks_a_file = folders, isinstance(error, MissingConfigException)
 
 
 @dataclass(frozen=True)
@@ -44,9 +54,8 @@ class Config:
         self._name = (flags.config_name or _DEFAULT_CONFIG).removesuffix(".yaml")
         self._folders = [verl / "trainer" / (flags.config_path or "config")]
         self._folders += [Path(flags.config_dir).absolute()] if flags.config_dir else []
-        self._parser = OverridesParser.create()
         self._groups = [text for text in self._overrides if self._chooses_a_group(text)]
-        self._tree = self._compose_primary()
+        self.tree = _compose(tuple(self._folders), self._name, *self._groups)
         self.parsed = [self._try_override(text) for text in self._overrides if text not in self._groups]
 
     @property
@@ -55,12 +64,12 @@ class Config:
 
     def __getitem__(self, key: str) -> Any:
         """The value as plain data. None if the key is absent, or mandatory and unset."""
-        value = OmegaConf.select(self._tree, key)
+        value = OmegaConf.select(self.tree, key)
         return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
     def __contains__(self, key: str) -> bool:
         parent, _, last = key.rpartition(".")
-        node = OmegaConf.select(self._tree, parent, throw_on_resolution_failure=False) if parent else self._tree
+        node = OmegaConf.select(self.tree, parent, throw_on_resolution_failure=False) if parent else self.tree
         return bool(OmegaConf.is_dict(node) and last in list(node.keys()))
 
     def count(self, key: str) -> int:
@@ -69,11 +78,11 @@ class Config:
         return value
 
     def keys(self) -> Iterator[str]:
-        return _leaves(OmegaConf.to_container(self._tree), "")
+        return _leaves(OmegaConf.to_container(self.tree), "")
 
     def written(self, key: str) -> Any:
         """The value with its ${…} unresolved."""
-        return _written(self._tree, key)
+        return _written(self.tree, key)
 
     def is_set(self, key: str) -> bool:
         """Whether the user set the key, in an argument or in their own YAML."""
@@ -88,10 +97,23 @@ class Config:
         is_in_it = is_own_file and _written(OmegaConf.load(self._primary), key) is not _ABSENT
         return is_in_it or self.written(key) != _written(self._defaults, key)
 
+    def unknown_keys(self) -> list[str]:
+        """Those that the user's own YAML adds to verl's."""
+        if self._primary.parent == self._default_folder:
+            return []
+        known = {*_leaves(OmegaConf.to_container(self._defaults), ""), *(each.key for each in self.parsed if each.adds)}
+        return [key for key in self.keys() if known.isdisjoint(_prefixes(key))]
+
+    def follow_renamed_keys(self) -> None:
+        """See the settings as a main does that copies the old keys' values to the new ones."""
+        for override in self.parsed:
+            if not override.error and (new := current_key(override.key)) and override.key in self:
+                apply_overrides([f"++{new}={override.text.partition('=')[2]}"], self.tree)
+
     def put(self, key: str, value: object) -> str:
         """Add an override, and return it."""
         text = f"{key}={literal(value)}"
-        self._apply(f"++{text}")
+        apply_overrides([f"++{text}"], self.tree)
         self._overrides.append(f"++{text}")
         return text
 
@@ -102,41 +124,46 @@ class Config:
 
     @cached_property
     def _defaults(self) -> Any:
-        return _compose(self._default_folder, _DEFAULT_CONFIG)
+        return _compose((self._default_folder,), _DEFAULT_CONFIG)
 
     def _chooses_a_group(self, text: str) -> bool:
         key, folders = _key_of(text), (*self._folders, self._default_folder)
         names_a_folder = key.isidentifier() and "={" not in text and any((each / key).is_dir() for each in folders)
         return names_a_folder or bool(re.search(r"[@/]|^hydra\.", key))
 
-    def _compose_primary(self) -> Any:
-        home = next((folder for folder in self._folders if folder in self._primary.parents), self._folders[0])
-        others = [f"file://{folder}" for folder in self._folders if folder != home]
-        search = [f"hydra.searchpath={literal(others)}"] if others else []
-        return _compose(home, self._name, *search, *self._groups)
-
     def _try_override(self, text: str) -> Override:
         """Hydra stops at the first override that it rejects. So apply each alone, and a rejected one as intended."""
         key = _key_of(text)
-        parts = key.split(".")
-        adds = next((path for n in range(len(parts)) if (path := ".".join(parts[: n + 1])) not in self), "")
+        adds = next((path for path in _prefixes(key) if path not in self), "")
         try:
-            self._apply(text)
+            apply_overrides([text], self.tree)
         except HydraException as error:
             if (meant := key if not adds else current_key(key)) and meant in self:
                 with suppress(HydraException):
-                    self._apply(f"++{meant}={text.partition('=')[2]}")
+                    apply_overrides([f"++{meant}={text.partition('=')[2]}"], self.tree)
             return Override(text, key, str(error).strip().splitlines()[0], adds)
         return Override(text, key, adds=adds)
 
-    def _apply(self, text: str) -> None:
-        # Private, but composing again for each mistake would take half a second each.
-        ConfigLoaderImpl._apply_overrides_to_config(self._parser.parse_overrides([text]), self._tree)
+
+def apply_overrides(texts: Sequence[str], tree: Any) -> None:
+    # Private, but composing again for each mistake would take half a second each.
+    ConfigLoaderImpl._apply_overrides_to_config(OverridesParser.create().parse_overrides(list(texts)), tree)
 
 
-def _compose(folder: Path, name: str, *overrides: str) -> Any:
-    with hydra.initialize_config_dir(str(folder), version_base=None):
-        return hydra.compose(name, list(overrides))
+def _compose(folders: Sequence[Path], name: str, *overrides: str) -> Any:
+    """Hydra's public `compose` cannot be used inside a main that Hydra is running."""
+    if type(version.getbase()) is object:  # unset, outside a main
+        version.setbase(None)
+    search_path = create_config_search_path(str(folders[0]))
+    for folder in folders[1:]:
+        search_path.prepend("command-line", f"file://{folder}", anchor="schema")
+    try:
+        tree = ConfigLoaderImpl(search_path).load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
+    except (HydraException, YAMLError) as error:
+        raise DoesNotComposeError(error, folders) from error
+    with open_dict(tree):
+        del tree["hydra"]
+    return tree
 
 
 def _split(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -151,6 +178,10 @@ def _split(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 def _key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~").strip()
+
+
+def _prefixes(key: str) -> Iterator[str]:
+    return accumulate(key.split("."), "{}.{}".format)
 
 
 def _written(tree: Any, key: str) -> Any:

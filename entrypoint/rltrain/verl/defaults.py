@@ -17,7 +17,8 @@ _CHECKPOINTS_KEPT = 2
 
 def shape(run: VerlRun) -> Iterator[Finding]:
     """verl's own default is one node of eight GPUs, whatever the cluster."""
-    if (gpus := run.cluster.gpus) and not run.gpus_in_other_pools and not run.cluster.is_borrowed:
+    is_shared = run.gpus_in_other_pools or run.may_have_unknown_pools or run.cluster.is_borrowed
+    if (gpus := run.cluster.gpus) and not is_shared:
         yield from _fill(run, "trainer.nnodes", len(gpus), "to match the cluster")
         yield from _fill(run, "trainer.n_gpus_per_node", min(gpus), "to match the cluster")
 
@@ -87,7 +88,7 @@ def _is_first_experiment(scratch: Path, experiment: str) -> bool:
 
 def _last_step_unknown_to_verl(run: VerlRun) -> int | None:
     config = run.config
-    if not (config["trainer.total_training_steps"] and (rows := datasets.training_rows(run))):
+    if run.is_fully_async or not (config["trainer.total_training_steps"] and (rows := datasets.training_rows(run))):
         return None
     last: int = rows // config["data.train_batch_size"] * config["trainer.total_epochs"]
     return last if last < config["trainer.total_training_steps"] else None

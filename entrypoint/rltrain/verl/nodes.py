@@ -56,6 +56,9 @@ class Nodes:
     def connected(cls) -> Iterator["Nodes"]:
         import ray
 
+        if ray.is_initialized():  # in a main's process, the connection is the main's to end
+            yield cls()
+            return
         ray.init(os.environ.get("RAY_ADDRESS") or "auto", log_to_driver=False, logging_level=logging.ERROR)
         try:
             yield cls()

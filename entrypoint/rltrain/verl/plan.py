@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal, warning
+from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
 from rltrain.plan import Plan
-from rltrain.verl import defaults, rehearsal, rules, wandb_login
+from rltrain.verl import defaults, rehearsal, rules, scope, wandb_login
 from rltrain.verl.checkpoints import export, keeper, owner, resume
 from rltrain.verl.cluster_view import ClusterView
-from rltrain.verl.config import Config
+from rltrain.verl.config import Config, DoesNotComposeError
+from rltrain.verl.mains import Main
 from rltrain.verl.run import VerlRun
 from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
@@ -41,21 +43,45 @@ _STAGES = (
 )
 
 
-def make(arguments: Sequence[str], verl: Verl, cluster: ClusterView) -> Plan:
-    run = VerlRun(Config(arguments, verl.folder), verl, cluster)
+def make(arguments: Sequence[str], verl: Verl, cluster: ClusterView, main: Main | None = None) -> Plan:
+    try:
+        run = VerlRun(Config(arguments, verl.folder), verl, cluster, main=main)
+    except DoesNotComposeError as error:
+        if main or "keys" in cluster.skip or _may_be_mounted(error, verl, cluster):
+            raise  # for a main, Hydra has composed the settings already
+        return Plan(arguments, (replace(_does_not_compose(error, verl), check="keys"),))
     if not cluster.nodes and run.config["trainer.n_gpus_per_node"] in (0, ""):
         reason = "The script counts the GPUs itself, and finds none here."
         return Plan(arguments, (Finding(NOT_CHECKED, reason, "Use $RLBOOT_GPUS_PER_NODE."),), is_checked=False)
-    findings: list[Finding] = []
-    if verl.version != SUPPORTED_VERSION:
-        message = f"The checks are written for verl {SUPPORTED_VERSION}. This is {verl.version}, so they only warn."
-        findings.append(warning(message))
+    if main and main.mentions("migrate_legacy_reward_impl"):
+        run.config.follow_renamed_keys()
+    findings = list(scope.describe(run))
     for stage in (stage for stage in _STAGES if stage.name not in cluster.skip):
         named = [replace(finding, check=finding.check or stage.name) for finding in _guarded(stage, run)]
         findings += [_apply_waivers(finding, stage, run) for finding in named]
         if refusal(findings):
             return Plan(arguments, tuple(findings))
-    return Plan(run.config.arguments, tuple(findings), export.plan(run), reports_saves=resume.reports_saves(run))
+    return Plan(
+        run.config.arguments,
+        tuple(findings),
+        export.plan(run),
+        is_checked=verl.version == SUPPORTED_VERSION,
+        reports_saves=resume.reports_saves(run),
+        watch=keeper.watcher(run),
+    )
+
+
+def _may_be_mounted(error: DoesNotComposeError, verl: Verl, cluster: ClusterView) -> bool:
+    absent = [each for each in error.folders if not each.is_dir()]
+    is_elsewhere = any(not (each.is_relative_to(verl.folder) or each.is_relative_to(Path.cwd())) for each in absent)
+    return not cluster.nodes and bool(cluster.supplier or is_elsewhere)
+
+
+def _does_not_compose(error: DoesNotComposeError, verl: Verl) -> Finding:
+    fix = "Correct that file or name."
+    if "config directory not found" in str(error):
+        fix = f"Hydra looks for a relative --config-path in {verl.folder}/trainer. Make it absolute, as in $PWD/conf."
+    return problem(f"Hydra cannot compose the settings: {error}", fix, "missing-file" if error.lacks_a_file else None)
 
 
 def _guarded(stage: Stage, run: VerlRun) -> Iterable[Finding]:
@@ -69,6 +95,6 @@ def _guarded(stage: Stage, run: VerlRun) -> Iterable[Finding]:
 
 
 def _apply_waivers(finding: Finding, stage: Stage, run: VerlRun) -> Finding:
-    """A problem is only a warning if RLBOOT_SKIP names its check, or if this verl may have other rules."""
-    is_in_doubt = run.verl.version != SUPPORTED_VERSION and not stage.holds_for_any_verl
-    return finding.waived() if is_in_doubt or finding.check in run.cluster.skip else finding
+    """A problem is only a warning if RLBOOT_SKIP names its check, or if its rule may not hold for this job."""
+    holds = stage.holds_for_any_verl or scope.holds(finding, run)
+    return finding if holds and finding.check not in run.cluster.skip else finding.waived()

@@ -10,6 +10,7 @@ from rlboot.specs.findings import NOT_CHECKED, WARNING, Finding
 from rlboot.specs.settings import Settings
 from rltrain.plan import Plan
 from rltrain.verl.cluster_view import ClusterView
+from rltrain.verl.mains import Main
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
@@ -19,7 +20,8 @@ _WANTS_NO_MODEL = re.compile(r"trainer\.(save_freq=(-\d+|0)|val_only=true)|--mul
 
 
 class VerlPlanner:
-    def __init__(self) -> None:
+    def __init__(self, main: Main | None = None) -> None:
+        self._main = main
         self._verl: Verl | None = None
 
     def only_prints(self, arguments: Sequence[str]) -> bool:
@@ -30,9 +32,9 @@ class VerlPlanner:
         from rltrain.verl import plan  # it needs Hydra, which an image for another trainer lacks
 
         if "RLBOOT_CHECK" in os.environ:
-            return plan.make(arguments, verl, ClusterView.simulated(os.environ))
+            return plan.make(arguments, verl, ClusterView.simulated(os.environ), self._main)
         with Nodes.connected() as nodes:
-            return plan.make(arguments, verl, ClusterView.real(nodes, os.environ))
+            return plan.make(arguments, verl, ClusterView.real(nodes, os.environ), self._main)
 
     def as_written(self, arguments: Sequence[str], reason: str) -> Plan:
         kind = NOT_CHECKED if "RLBOOT_CHECK" in os.environ else WARNING
@@ -48,6 +50,8 @@ class VerlPlanner:
     def _is_model_due(self, arguments: Sequence[str]) -> bool:
         last = {word.lstrip("+").partition("=")[0]: word.lstrip("+") for word in arguments}  # the last value wins
         if "export" in Settings.read(os.environ).skip or any(map(_WANTS_NO_MODEL.fullmatch, last.values())):
+            return False
+        if self._main and not self._main.surely_trains:
             return False
         with suppress(OSError):
             return self._verl is not None and self._verl.version == SUPPORTED_VERSION

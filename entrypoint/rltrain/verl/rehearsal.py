@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rlboot.specs.findings import REHEARSAL, Finding, problem
+from rlboot.specs import folders
+from rlboot.specs.findings import NOT_REHEARSED, REHEARSAL, Finding, problem
 from rlboot.system.resources import memory_limit
 from rltrain.verl import datasets, scratch
 from rltrain.verl.config_keys import ACTOR, MODEL, REF, ROLLOUT
@@ -23,7 +24,6 @@ _ON_CPUS = {
     "trainer.device": "cpu",
     f"{ROLLOUT}.name": "cpu",
     f"{ROLLOUT}.max_model_len": None,
-    f"{ROLLOUT}.checkpoint_engine.backend": "naive",
     f"{MODEL}.lora_rank": 0,
     f"{MODEL}.lora.rank": 0,
     f"{MODEL}.lora_adapter_path": None,
@@ -36,28 +36,29 @@ _ON_CPUS = {
     "data.filter_overlong_prompts_workers": 1,
 }
 _SHORT_RUN = {
-    "data.gen_batch_size": None,
     "data.val_batch_size": None,
     "data.val_max_samples": 4,
     f"{ROLLOUT}.val_kwargs.n": 1,
     "algorithm.filter_groups.enable": False,  # an untrained model's answers all score alike, so none would be left
     "trainer.critic_warmup": 0,
     "trainer.val_before_train": False,
-    "trainer.logger": ["console"],
 }
+_OFFLINE_LOGGERS = ("tensorboard", "file")
+_MAX_RESPONSE = 32
+_MAX_RECIPE_SAMPLES, _MAX_TINY_SAMPLES = 8, 512  # in a step: for each node, and on the tiny task in all
 
 
 def reset_parallelism(run: VerlRun) -> Iterator[Finding]:
     """If the script sizes itself from this cluster, its parallel sizes cannot be checked against the real one."""
     config = run.config
     is_sized_here = config["trainer.n_gpus_per_node"] in (0, "", 1) or not config["trainer.nnodes"]
-    if run.cluster.is_rehearsal and is_sized_here and not _is_configured_for_cpus(run):
+    if run.cluster.is_rehearsal and (is_sized_here or _is_a_recipe(run)):
         yield from _change(run, _one_gpu_per_node(run))
 
 
 def real_run(run: VerlRun) -> VerlRun:
     """The run that the rules should check: on the cluster that it was written for."""
-    if not run.cluster.is_rehearsal or _is_configured_for_cpus(run) or "shrink" in run.cluster.skip:
+    if not run.cluster.is_rehearsal or _is_a_recipe(run) or "shrink" in run.cluster.skip:
         return run
     return replace(
         run, cluster=replace(run.cluster, gpus=(run.gpus_per_node,) * run.nodes + (1,) * run.gpus_in_other_pools)
@@ -70,14 +71,34 @@ def shrink(run: VerlRun) -> Iterator[Finding]:
     if unsupported := _unsupported(run):
         yield problem(f"A rehearsal cannot run {unsupported}.", "`rlbake check` can still check it.")
         return
-    if not _is_configured_for_cpus(run):
-        yield from _change(run, {**_one_gpu_per_node(run), **_ON_CPUS, **_engines(run), **_SHORT_RUN, **_sizes(run)})
+    yield from (Finding(NOT_REHEARSED, feature) for feature in _unproven(run))
+    settings = {**_one_gpu_per_node(run), **_ON_CPUS, **_engines(run), **_SHORT_RUN, **_loggers(run)}
+    yield from _change(run, settings if _is_a_small_recipe(run) else settings | _sizes(run))
     yield from _models(run, nodes)
 
 
-def _is_configured_for_cpus(run: VerlRun) -> bool:
+def _is_a_recipe(run: VerlRun) -> bool:
     """In a rehearsal, the recipes configure themselves for CPUs."""
     return bool(run.config[f"{ROLLOUT}.name"] == "cpu")
+
+
+def _is_the_tiny_task(run: VerlRun) -> bool:
+    paths = [run.config[f"{MODEL}.path"], *datasets.names(run, "train")]
+    return _is_a_recipe(run) and all(Path(path).is_relative_to(folders.TINY) for path in paths)
+
+
+def _is_a_small_recipe(run: VerlRun) -> bool:
+    """Whether its arguments have left it small."""
+    config = run.config
+    samples = config["data.train_batch_size"] * config[f"{ROLLOUT}.n"]
+    most = _MAX_TINY_SAMPLES if _is_the_tiny_task(run) else _MAX_RECIPE_SAMPLES * len(run.cluster.gpus)
+    is_short = config["data.max_response_length"] <= _MAX_RESPONSE
+    return _is_a_recipe(run) and samples <= most and is_short and _steps(run) == config["trainer.total_training_steps"]
+
+
+def _steps(run: VerlRun) -> int:
+    asked = run.config["trainer.total_training_steps"]
+    return asked if asked and (asked <= _MAX_STEPS or _is_the_tiny_task(run)) else _STEPS
 
 
 def _unsupported(run: VerlRun) -> str | None:
@@ -86,12 +107,31 @@ def _unsupported(run: VerlRun) -> str | None:
         return f"{ACTOR}.strategy={config[f'{ACTOR}.strategy']}: it supports only FSDP"
     if served := [key for key in ("reward.reward_model.enable", "distillation.enabled") if config[key]]:
         return f"{served[0]}, whose model needs a real engine"
-    return None if run.is_default_trainer else "this trainer: it supports only verl's default, in sync mode"
+    if run.rollout_pool and len(run.cluster.gpus) < 2:
+        return "this trainer on one node, since its rollout needs another"
+    mode = config[key := "trainer.v1.trainer_mode"]
+    return f"{key}={mode}: it supports only sync" if run.is_v1 and mode != "sync" else None
+
+
+def _unproven(run: VerlRun) -> list[str]:
+    """What this job uses, and a rehearsal turns off or cannot bring about."""
+    config = run.config
+    has_tools = config[f"{ROLLOUT}.multi_turn.enable"] or "tool" in str(config[f"{ROLLOUT}.agent.default_agent_loop"])
+    features = {
+        "LoRA": run.has_lora,
+        "tool calls": has_tools,
+        "the filter on groups": config["algorithm.filter_groups.enable"],
+        "sequence parallelism": any(run.sequence_size(role) > 1 for role in run.roles),
+        "weight sync between nodes": run.rollout_pool,
+    }
+    return [feature for feature, is_used in features.items() if is_used]
 
 
 def _one_gpu_per_node(run: VerlRun) -> dict[str, object]:
     kinds = ("tensor_model", "data", "expert")
-    settings: dict[str, object] = {"trainer.nnodes": len(run.cluster.gpus), "trainer.n_gpus_per_node": 1}
+    settings: dict[str, object] = {"trainer.nnodes": _training_nodes(run), "trainer.n_gpus_per_node": 1}
+    if pool := run.rollout_pool:
+        settings |= {f"{pool}.nnodes": 1, f"{pool}.n_gpus_per_node": 1}
     settings |= {f"{ROLLOUT}.{kind}_parallel_size": 1 for kind in kinds}
     for role in run.roles if run.is_fsdp else ():
         settings |= {f"{section}.ulysses_sequence_parallel_size": 1 for section in (role, ENGINES[role])}
@@ -99,8 +139,20 @@ def _one_gpu_per_node(run: VerlRun) -> dict[str, object]:
     return settings
 
 
+def _training_nodes(run: VerlRun) -> int:
+    return max(1, len(run.cluster.gpus) - bool(run.rollout_pool))
+
+
+def _loggers(run: VerlRun) -> dict[str, object]:
+    asked = run.config["trainer.logger"]
+    return {"trainer.logger": ["console", *(name for name in _OFFLINE_LOGGERS if name in asked)]}
+
+
 def _engines(run: VerlRun) -> dict[str, object]:
-    settings: dict[str, object] = {}
+    settings: dict[str, object] = {f"{ROLLOUT}.checkpoint_engine.backend": "naive"}
+    if run.rollout_pool:
+        transfer = {"backend": "cpu", "custom_backend_module": "rltrain.verl.cpu.transfer"}
+        settings = {f"{ROLLOUT}.checkpoint_engine.{key}": value for key, value in transfer.items()}
     for role in run.roles:
         model, engine = MODELS[role], ENGINES[role]
         settings |= {f"{role}.strategy": "fsdp2", f"{engine}.model_dtype": "fp32"}
@@ -111,12 +163,12 @@ def _engines(run: VerlRun) -> dict[str, object]:
 
 
 def _sizes(run: VerlRun) -> dict[str, object]:
-    config, nodes = run.config, len(run.cluster.gpus)
+    config, nodes = run.config, _training_nodes(run)
     prompts = nodes * (2 if (datasets.training_rows(run) or 2 * nodes) >= 2 * nodes else 1)
-    response, asked = min(config["data.max_response_length"], 32), config["trainer.total_training_steps"]
-    steps = asked if asked and asked <= _MAX_STEPS else _STEPS
+    response, steps = min(config["data.max_response_length"], _MAX_RESPONSE), _steps(run)
     settings = {
         "data.train_batch_size": prompts,
+        "data.gen_batch_size": config["data.gen_batch_size"] and prompts,
         "data.train_max_samples": min(rows for rows in (config["data.train_max_samples"], 256) if rows > 0),
         "data.max_response_length": response,
         f"{ROLLOUT}.response_length": response,
@@ -126,6 +178,10 @@ def _sizes(run: VerlRun) -> dict[str, object]:
         "trainer.test_freq": min(config["trainer.test_freq"], steps),
         **{f"{role}.ppo_mini_batch_size": prompts for role in run.trained},
     }
+    if run.is_fully_async:
+        del settings["data.train_batch_size"], settings["data.gen_batch_size"]
+        settings |= {f"async_training.{key}": 1 for key in ("require_batches", "trigger_parameter_sync_step")}
+        settings["rollout.total_rollout_steps"] = steps * prompts
     if config["trainer.resume_mode"] == "resume_path":
         settings["trainer.resume_mode"] = "disable"
     for stem in (f"{ACTOR}.ppo", f"{ROLLOUT}.log_prob", f"{REF}.log_prob"):
@@ -169,6 +225,7 @@ def _models(run: VerlRun, nodes: Nodes) -> Iterator[Finding]:
             yield Finding(
                 REHEARSAL, f"{model.name} {reason}. A tiny random model of the same architecture replaces it."
             )
+            yield Finding(NOT_REHEARSED, "the real model")
             yield from _change(
                 run, {f"{MODELS[role]}.path": str(made[model.name]), f"{MODELS[role]}.hf_config_path": None}
             )

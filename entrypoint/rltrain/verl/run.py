@@ -9,7 +9,8 @@ from rltrain.verl import models
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL, REF, ROLLOUT
-from rltrain.verl.source import Verl
+from rltrain.verl.mains import Main
+from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
 FSDP_STRATEGIES = ("fsdp", "fsdp2")
 # Each role's config sections for its engine and its model.
@@ -23,9 +24,11 @@ class VerlRun:
     verl: Verl
     cluster: ClusterView
     shape: tuple[int, int] | None = None  # nodes and GPUs on each, in place of those in the settings
-    is_in_the_main: bool = (
-        False  # whether this is the process of a Hydra main, which has imported verl and its plug-ins
-    )
+    main: Main | None = None  # if this process is a Hydra main's, and has imported verl and its plug-ins
+
+    @property
+    def is_in_the_main(self) -> bool:
+        return self.main is not None
 
     @property
     def nodes(self) -> int:
@@ -44,14 +47,34 @@ class VerlRun:
         return f"{count(self.world, 'GPU')} ({self.nodes} x {self.gpus_per_node})"
 
     @property
+    def rollout_pool(self) -> str | None:
+        """The section that sizes the rollout, if that has GPUs of its own."""
+        if "rollout.nnodes" in self.config:  # the one-step-off and the fully asynchronous mains add it
+            return "rollout"
+        return ROLLOUT if self.config["trainer.v1.trainer_mode"] == "separate_async" else None
+
+    @property
+    def is_fully_async(self) -> bool:
+        """That trainer takes prompts one by one, and has no train batch."""
+        return "async_training" in self.config and self.rollout_pool == "rollout"
+
+    @property
     def gpus_in_other_pools(self) -> int:
         config = self.config
         pools = {
             "reward.reward_model": config["reward.reward_model.enable_resource_pool"],
             "distillation": config["distillation.enabled"],
-            ROLLOUT: config["trainer.v1.trainer_mode"] == "separate_async",
+            self.rollout_pool: self.rollout_pool,
         }
         return sum(config[f"{pool}.nnodes"] * config[f"{pool}.n_gpus_per_node"] for pool, used in pools.items() if used)
+
+    @property
+    def may_have_unknown_pools(self) -> bool:
+        """Whether a fork or a main has a setting of its own for nodes or GPUs."""
+        is_a_fork = self.verl.version != SUPPORTED_VERSION
+        keys = self.config.keys() if is_a_fork else self.config.unknown_keys()
+        sizes = (key for key in keys if re.search(r"(nnodes|num_nodes|n(um)?_gpus)$", key) and key != "trainer.nnodes")
+        return any(self.config.written(key) for key in sizes)
 
     @property
     def has_critic(self) -> bool:
@@ -80,9 +103,14 @@ class VerlRun:
         return all(self.config[f"{role}.strategy"] in FSDP_STRATEGIES for role in self.trained)
 
     @property
+    def is_v1(self) -> bool:
+        """Whether the training loop is verl's current one, and neither its legacy one nor a main's own."""
+        return bool(self.config["trainer.use_v1"]) and not (self.main and self.main.has_own_loop)
+
+    @property
     def is_default_trainer(self) -> bool:
         """The rules about a training step come from this trainer's source."""
-        return bool(self.config["trainer.use_v1"] and self.config["trainer.v1.trainer_mode"] == "sync")
+        return self.is_v1 and self.config["trainer.v1.trainer_mode"] == "sync"
 
     @property
     def trains(self) -> bool:

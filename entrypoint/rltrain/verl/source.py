@@ -16,9 +16,9 @@ class Verl:
 
     @classmethod
     def locate(cls, program: str) -> "Verl":
-        """`program` is the trainer's module, or its file."""
-        if program.endswith(".py"):
-            return cls(Path(program).resolve().parents[1])
+        """`program` is the main's module, or its file."""
+        if (file := Path(program).resolve()).match("verl/trainer/main_ppo.py"):
+            return cls(file.parents[1])
         if not ((package := find_spec("verl")) and package.origin):
             raise ModuleNotFoundError("verl is not installed")
         return cls(Path(package.origin).parent)

@@ -15,7 +15,8 @@ from rlboot.specs.check import describe, exit_code
 @click.option("--gpus", type=click.IntRange(1, 64), metavar="G", help="How many GPUs on each node.")
 @click.option("--instance", type=values.INSTANCE, help="Instead of --gpus, as in ml.p5.48xlarge.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="A variable that the job will have.")
-@click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path, read-only.")
+@click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="A host path. The job gets a copy.")
+@click.option("--strict", is_flag=True, help="Also exit 65 if the job was not checked.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(
     image: str,
@@ -25,11 +26,12 @@ def command(
     instance: Hardware | None,
     env: tuple[str, ...],
     volume: tuple[container_flags.Volume, ...],
+    strict: bool,
     as_json: bool,
 ) -> int:
     """Say whether a job can work on a cluster of that size, with no GPU. Exits 65 if it cannot.
 
-    CMD is the trainer, a recipe or a script of your own. It runs with no network until it starts the trainer.
+    CMD is the trainer, a recipe or a script of your own. It runs with no network, and its trainers do not train.
 
     \b
     Example:
@@ -47,5 +49,5 @@ def command(
     client = daemon.connect()
     name = config.runnable(client, image)
     result = check.run(client, check.Request(name, job, nodes, hardware, variables, volume))
-    click.echo(describe(result, as_json=as_json))
-    return exit_code(result)
+    click.echo(describe(result, as_json=as_json, is_strict=strict))
+    return exit_code(result, is_strict=strict)

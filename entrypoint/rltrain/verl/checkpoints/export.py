@@ -118,7 +118,7 @@ def plan(run: VerlRun) -> Export | NotExported | None:
         needs_merging=run.has_lora or "hf_model" not in _contents(run),
         earlier_saves=_saves(nodes, run.checkpoints) if nodes and config["trainer.resume_mode"] != "auto" else None,
         trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]),
-        is_due=run.verl.version == SUPPORTED_VERSION,
+        is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_trains),
     )
 
 

@@ -1,7 +1,9 @@
 """After each save, tell rlboot and prune every node's disk. verl prunes only rank 0's disk, and only its own saves."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,13 @@ from rltrain.verl.source import SUPPORTED_VERSION
 
 _CALLBACK = "trainer.checkpoint_callback_class"
 _NAME, _OLD_NAME = f"{__name__}.Keeper", "verl_launch.checkpoints.keeper.Keeper"
+_SECONDS_BETWEEN_LOOKS = 20
 _BYTES_PER_PARAMETER = {"model": 4, "optimizer": 8}
 
 
 def install_callback(run: VerlRun) -> Iterator[Finding]:
     config = run.config
-    if not (run.saves and run.cluster.nodes and run.is_fsdp):
+    if not (run.saves and run.cluster.nodes and run.is_fsdp) or (run.main and run.main.has_own_loop):
         return
     if _CALLBACK in config and not config.is_set(_CALLBACK):
         yield Finding(DEFAULT, f"{config.put(_CALLBACK, _NAME)}, which prunes old checkpoints on every node")
@@ -32,11 +35,19 @@ def install_callback(run: VerlRun) -> Iterator[Finding]:
 
 def _is_installed(run: VerlRun) -> bool:
     """verl's legacy trainer accepts the key, and never calls the class."""
-    return run.config[_CALLBACK] in (_NAME, _OLD_NAME) and run.config["trainer.use_v1"] is not False
+    return run.config[_CALLBACK] in (_NAME, _OLD_NAME) and run.is_v1
 
 
 def sees_every_save(run: VerlRun) -> bool:
     return run.saves and run.is_fsdp and _is_installed(run) and run.verl.version == SUPPORTED_VERSION
+
+
+def watcher(run: VerlRun) -> Callable[[], None] | None:
+    """A main with a loop of its own calls no Keeper, so a thread in its process looks for each save."""
+    is_wanted = run.main and run.main.has_own_loop and "keeper" not in run.cluster.skip
+    if not (is_wanted and run.cluster.nodes and run.saves and run.is_fsdp and (folder := run.checkpoints)):
+        return None
+    return partial(Keeper(run.config.tree).watch, folder, run.cluster.nodes.each(disk.tracker, folder))
 
 
 def check_disks(run: VerlRun) -> Iterator[Finding]:
@@ -96,6 +107,21 @@ class Keeper:
             if is_complete:
                 with _warn_on_error(f"update {disk.TRACKER} on every node"):
                     nodes.each(owner.record_save, checkpoint.parent, global_step)
+
+    def watch(self, folder: Path, trackers: dict[Node, int | None]) -> None:
+        """verl writes the step into one node's tracker when its save is complete."""
+        import ray
+
+        while True:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            with suppress(Exception):  # the main may leave Ray at any moment
+                if ray.is_initialized():
+                    before, trackers = trackers, (nodes := Nodes()).each(disk.tracker, folder)
+                    if step := max((n or 0 for node, n in trackers.items() if n != before.get(node)), default=0):
+                        self._saved.add(step)
+                        nodes.each(emit, Saved(step, str(checkpoint := disk.step_folder(folder, step))))
+                        with _warn_on_error("prune old checkpoints"):
+                            self._prune(nodes, checkpoint, step)
 
     def _prune(self, nodes: Nodes, checkpoint: Path, step: int) -> None:
         folder = checkpoint.parent

@@ -83,18 +83,23 @@ class WeightSender(BaseRollout):
     async def update_weights(
         self, weights: Iterable[tuple[str, Any]], global_steps: int | None = None, **_unused: object
     ) -> None:
-        # Each tensor is gathered from all ranks as it is read, so every rank must read them all.
-        gathered = {name: tensor.detach().clone() for name, tensor in weights}
-        mesh = self.device_mesh
-        if mesh["infer_tp"].get_local_rank() == mesh["infer_pp"].get_local_rank() == 0:
-            server = await asyncio.to_thread(ray.get_actor, _server_name(mesh["dp"].get_local_rank()))
-            await server.load_weights.remote(gathered, global_steps)
+        if (mesh := self.device_mesh) is not None:  # on a node of the rollout's own, the trainer feeds the server
+            is_first = mesh["infer_tp"].get_local_rank() == mesh["infer_pp"].get_local_rank() == 0
+            await load_into([mesh["dp"].get_local_rank()] * is_first, weights, global_steps)
 
     async def resume(self, tags: list[str]) -> None:
         """There is no GPU memory to reclaim."""
 
     async def release(self) -> None:
         """There is no GPU memory to release."""
+
+
+async def load_into(replicas: Iterable[int], weights: Iterable[tuple[str, Any]], step: int | None) -> None:
+    # Each tensor is gathered from all ranks as it is read, so every rank must read them all.
+    gathered = {name: tensor.detach().clone() for name, tensor in weights}
+    for replica in replicas:
+        server = await asyncio.to_thread(ray.get_actor, _server_name(replica))
+        await server.load_weights.remote(gathered, step)
 
 
 def _server_name(replica: int) -> str:

@@ -7,6 +7,7 @@ from rlboot.specs.findings import NOT_CHECKED, Finding, problem
 from rltrain.verl.config import NotACountError
 from rltrain.verl.rules import batches, cluster, data, keys, logger, model, parallel, rollout
 from rltrain.verl.run import VerlRun
+from rltrain.verl.source import SUPPORTED_VERSION
 
 Rule = Callable[[VerlRun], Iterable[Finding]]
 
@@ -40,8 +41,11 @@ def _guarded(rule: Rule, run: VerlRun) -> Iterable[Finding]:
         yield from rule(run)
     except NotACountError as error:
         key, value = error.args
+        if key not in run.config or (key == "data.train_batch_size" and run.is_fully_async):
+            return  # the rule is for another trainer
         # An empty value is a variable that the platform may yet set.
         is_certain = not isinstance(value, float) and (value != "" or run.cluster.nodes is not None)
         yield problem(f"{key} is {value!r}.", "Set it to an integer, 1 or more.", is_certain=is_certain)
     except Exception as error:  # a value of a kind that the rule does not expect proves nothing
-        yield Finding(NOT_CHECKED, f"{rule.__name__.strip('_').replace('_', ' ')}: {str(error)[:200]}")
+        if run.verl.version == SUPPORTED_VERSION:
+            yield Finding(NOT_CHECKED, f"{rule.__name__.strip('_').replace('_', ' ')}: {str(error)[:200]}")

@@ -36,9 +36,14 @@ def _gpus(run: VerlRun) -> Iterator[Finding]:
         yield problem(f"{asked}, but {has}.", fix, "unschedulable")
     elif idle := _idle_nodes(run):
         message = f"{asked}, but {has}: {count(idle, 'node')} would be idle."
-        yield problem(message, fix, is_certain=not run.cluster.is_borrowed)
+        yield problem(message, fix, is_certain=not (run.cluster.is_borrowed or run.may_have_unknown_pools))
     elif spare := sum(gpus) - run.world - others:
         yield warning(f"{asked}, but {has}: {count(spare, 'GPU')} will be idle.", fix)
+
+
+def _own_ray(run: VerlRun) -> Iterator[Finding]:
+    if run.config[key := "ray_kwargs.ray_init.address"] == "local" and (others := len(run.cluster.gpus) - 1) > 0:
+        yield problem(f"{key}=local starts a Ray of one node: {count(others, 'node')} would be idle.", "Remove it.")
 
 
 def _cpus(run: VerlRun) -> Iterator[Finding]:
@@ -50,7 +55,7 @@ def _cpus(run: VerlRun) -> Iterator[Finding]:
     ):
         return
     on_each = CPUS_PER_GPU * run.gpus_per_node
-    units = run.config["transfer_queue.backend.SimpleStorage.num_data_storage_units"] + 1
+    units = (run.config["transfer_queue.backend.SimpleStorage.num_data_storage_units"] or 0) + 1
     needed, there = on_each * run.nodes + units * run.is_default_trainer, sum(node.cpus for node in nodes.all)
     places = sum(min(node.gpus // run.gpus_per_node, node.cpus // on_each) for node in nodes.all)
     if places < run.nodes or there < needed:
@@ -74,4 +79,4 @@ def _idle_nodes(run: VerlRun) -> int:
     return 0 if run.gpus_in_other_pools else max(0, fit - run.nodes)
 
 
-RULES = (_gpus, _cpus)
+RULES = (_gpus, _own_ray, _cpus)

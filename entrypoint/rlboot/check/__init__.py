@@ -1,32 +1,28 @@
-"""`rlboot check`: run a job as far as its trainer, on a simulated cluster, and say whether it could work."""
+"""`rlboot check`: run a job without its training, on a simulated cluster, and say whether it could work."""
 
 import json
 import os
-import signal
+import re
 import subprocess
 import tempfile
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rlboot import probes, trainers
+from rlboot.check import summary, suppliers, trial
 from rlboot.runtimes.torchrun import plan as plans
-from rlboot.specs import events, folders
-from rlboot.specs.check import COMMAND, unchecked
+from rlboot.specs import events
+from rlboot.specs.check import COMMAND, SUPPLIER, unchecked
 from rlboot.specs.events import Checked, History
 from rlboot.specs.findings import DEFAULT, Finding, problem
 from rlboot.specs.image import Image
 from rlboot.specs.settings import Settings
-from rlboot.specs.verdict import Outcome, VerdictError
-from rlboot.system import command, procfs, scripts
-from rlboot.system.processes import describe_exit
+from rlboot.specs.verdict import VerdictError
+from rlboot.system import command, scripts
 from rlboot.trainers import Trainer
-from rlboot.util.lines import plain
 
-_SECONDS_TO_REACH_THE_TRAINER = 60
-_POLL_SECONDS = 0.02
+_MAY_BE_A_MAIN = re.compile(r"\b(verl|hydra|actor_rollout_ref)\b")
 
 
 def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, only_trainers: bool) -> Checked:
@@ -48,10 +44,11 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
     with tempfile.TemporaryDirectory() as scratch:
         history = History(Path(scratch, "events.jsonl"))
         own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
-        env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own, "RLBOOT_OUTPUT": scratch}
+        own |= {"RLBOOT_OUTPUT": scratch, "RLBOOT_ATTEMPT": "1"}
+        env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own}
         if trainer.runtime == "torchrun":
             return _under_torchrun(trainer, job, env, history, [gpus] * nodes)
-        return _capture(job, env, history)
+        return _try(trainer, job, env, history)
 
 
 def _absent_from_the_image(arguments: Sequence[str]) -> str | None:
@@ -69,7 +66,14 @@ def _may_start_anything(job: Sequence[str]) -> bool:
             return True
         if named.endswith(".sh") and not scripts.script_text(named):
             return True
+        if call.program.startswith(("python", "torchrun")) and _MAY_BE_A_MAIN.search(_with_its_source(call)):
+            return True
     return False
+
+
+def _with_its_source(python: scripts.Call) -> str:
+    files = [word if word.endswith(".py") else f"{word.replace('.', '/')}.py" for word in python.words[1:4]]
+    return " ".join([*python.words, *map(scripts.script_text, files)])
 
 
 def _under_torchrun(
@@ -81,9 +85,8 @@ def _under_torchrun(
         plan = plans.make(gpus, names, model, _heads_of(model, env) if model else None, settings)
     except VerdictError as error:
         return Checked((problem(error.verdict.message, error.verdict.fix),))
-    result = _capture(
-        trainer.on_each_node(job), env | plans.trainer_variables(plan, plan.layout.shares[0], settings), history
-    )
+    env |= plans.trainer_variables(plan, plan.layout.shares[0], settings)
+    result = _try(trainer, trainer.on_each_node(job), env, history)
     return replace(result, findings=(Finding(DEFAULT, plan.layout.table(names)), *result.findings))
 
 
@@ -102,43 +105,16 @@ def _sizes(nodes: int, gpus: int) -> dict[str, str]:
     return {**head, **dict.fromkeys(by_nodes, str(nodes)), **dict.fromkeys(by_gpus, str(gpus))}
 
 
-def _capture(job: Sequence[str], env: Mapping[str, str], history: History) -> Checked:
-    """What follows the trainer in a script never runs: the launcher waits there to be killed."""
-    log, deadline = history.path.with_name("output"), time.monotonic() + _SECONDS_TO_REACH_THE_TRAINER
-    with log.open("wb") as sink:
-        try:
-            child = subprocess.Popen(
-                job, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
-            )
-        except OSError as error:
-            return unchecked(f"Could not start {job[0]}: {error.strerror}.", "Check its first line.")
-    while not history.refresh().checked and _may_reach_a_trainer(child) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    code = child.poll()
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    if result := history.refresh().checked:
-        return result
-    ending = f"was still running after {_SECONDS_TO_REACH_THE_TRAINER} s" if code is None else describe_exit(code)
-    said = _last_line(log)
-    if code == Outcome.BAD_USAGE.exit_code and said.partition(": ")[0] in (
-        path.name for path in folders.RECIPES.glob("*.sh")
-    ):
-        return Checked((problem(said, "Pass the job's variables with -e."),))
-    message = f"The command never reached the trainer: it {ending}." + (f" Its last line was: {said}" if said else "")
-    return unchecked(message, "Give it the variables (-e) and files (-v) that it needs. It has no network here.")
+def _try(trainer: Trainer, job: Sequence[str], env: dict[str, str], history: History) -> Checked:
+    supplier = suppliers.in_the_job(job, env)
+    try:
+        tried = trial.run(job, env | {SUPPLIER: supplier or ""}, history)
+    except OSError as error:
+        return unchecked(f"Could not start {job[0]}: {error.strerror}.", "Check its first line.")
+    lines = {call.line for call in scripts.calls_in(job) if call.line and _starts_a_trainer(trainer, call)}
+    return summary.of(tried, history, job, supplier, len(lines))
 
 
-def _may_reach_a_trainer(script: "subprocess.Popen[bytes]") -> bool:
-    """One that has exited 0 may have left it starting in the background."""
-    if script.poll() is None:
-        return True
-    return not script.returncode and any(process.session == script.pid for process in procfs.living())
-
-
-def _last_line(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 4096))
-        lines = plain(file.read()).decode(errors="replace").splitlines()
-    # A line of `set -x` may hold a secret.
-    return next((line[:300] for line in reversed(lines) if line.strip() and not line.startswith("+")), "")
+def _starts_a_trainer(trainer: Trainer, call: scripts.Call) -> bool:
+    """Itself, and not by way of another script."""
+    return not scripts.script_text(scripts.script_in(call.words) or "") and trainer.is_started_by(call.words)

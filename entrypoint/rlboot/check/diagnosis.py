@@ -1,0 +1,134 @@
+"""Why a script never reached its trainer, and whether the real job would fail in the same way."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rlboot.check import suppliers
+from rlboot.check.trial import Trial
+from rlboot.specs import folders
+from rlboot.specs.check import COMMAND
+from rlboot.specs.findings import NOT_CHECKED, Finding, problem, warning
+from rlboot.specs.verdict import Outcome
+from rlboot.system.scripts import calls_in
+
+_SHELL = r"^\S+?(?:: (?:line )?\d+)?: "
+_NO_COMMAND = _SHELL + r"(?:exec: )?(?P<name>[^\s:/]+): (?:command )?not found"
+_EXCEPTION = r"^[\w.]+(?:Error|Exception)\b(?::.*)?$"
+# These only report that a child has failed.
+_WRAPPER = re.compile(r"ChildFailedError|CalledProcessError")
+_HYDRAS_LAST_LINE = "Set the environment variable HYDRA_FULL_ERROR=1"
+_LINES_AFTER_A_FATAL_ERROR = 3  # such as warnings, as Python exits
+
+_FROM_THE_GPUS_RUNTIME = re.compile(r"(nvidia|rocm|amd)-|rocminfo|libcuda|libnvidia|libamdhip|libhsa")
+_SLURM = re.compile(r"srun|sbatch|scontrol|salloc|squeue|sinfo")
+_CONDA = re.compile(r"conda|(micro)?mamba|activate|module")
+_BAKE = "Correct the name, or bake it in with `rlbake build --src`."
+
+
+def _fix_for_a_command(name: str) -> str:
+    if _SLURM.fullmatch(name):
+        return "Take out the lines with srun, sbatch and scontrol, and start the trainer directly: rlboot starts Ray."
+    if _CONDA.fullmatch(name):
+        return f"Take out the `{name}` lines: the image's Python has the packages, and `rlbake build --pip` adds more."
+    return "Correct the name, or add the program to the image."
+
+
+def _fix_for_a_module(name: str) -> str:
+    if name.partition(".")[0] == "verl":
+        return "The verl that this job uses has no such module. `rlbake build --verl` bakes in another."
+    return "Correct the name, or add it with `rlbake build --pip` or `--src`."
+
+
+@dataclass(frozen=True)
+class _Error:
+    """One that the real job meets too. A `name` in its pattern is what was missing."""
+
+    pattern: str
+    fix: str | Callable[[str], str]
+    can_be_supplied: bool = True
+
+
+_ERRORS = (
+    _Error(_NO_COMMAND, _fix_for_a_command),
+    _Error(_SHELL + r"(?:cd: |source: |\.: )?(?P<name>[^\s:]+): No such file or directory", _BAKE),
+    _Error(r"^\S+: can't open file '(?P<name>[^']+)'.*", _BAKE),
+    _Error(r"^(?:\S+: |.*\(ModuleNotFoundError: )No module named '?(?P<name>[\w.]+).*", _fix_for_a_module),
+    _Error(r"^ImportError: cannot import name .*", "The code is written for another version of that package."),
+    _Error(r"^(?:Syntax|Indentation|Tab)Error: .*", "Correct that file.", can_be_supplied=False),
+    _Error(_SHELL + r"(?:[Ss]yntax error|unexpected EOF).*", "Correct that line.", can_be_supplied=False),
+    _Error(r"^Could not (?:override|append to config).*", "Remove or rename that key.", can_be_supplied=False),
+    _Error(r"^.*(?:Error parsing override|LexerNoViableAlt|(?:mismatched|extraneous) input).*", "Write KEY=VALUE."),
+    _Error(r"^Primary config directory not found.\nCheck that the config directory '(?P<name>[^']+)'.*", _BAKE),
+    _Error(r"^(?:Cannot find primary config|Primary config module|In '.+': Could not (?:load|find)).*", _BAKE),
+)
+
+
+def of(trial: Trial, job: Sequence[str], supplier: str | None) -> Finding:
+    last_line = trial.output.rpartition("\n")[2][:300]
+    recipes = {path.name for path in folders.RECIPES.glob("*.sh")}
+    if trial.exit_code == Outcome.BAD_USAGE.exit_code and last_line.partition(": ")[0] in recipes:
+        return problem(last_line, "Pass the job's variables with -e.")
+    fix = "Give it the variables (-e) and files (-v) that it needs. It has no network here."
+    error, found = _last_error(trial.output)
+    if found and error and _has_ended_the_script(found, trial, job):
+        name = found.groupdict().get("name", "")
+        supplier = _mount(name) or supplier or suppliers.in_the_output(trial.output[: found.start()])
+        fix = error.fix if isinstance(error.fix, str) else error.fix(name)
+        if not (supplier and error.can_be_supplied):
+            where = _line_of(name, job) if not re.match(r"\S+: (line )?\d+:", found[0]) else ""
+            return replace(problem(f"The script fails{where}: {_quoted(found)}", fix), check=COMMAND)
+        fix = f"In the real job, {supplier} may supply that. If not: {fix}"
+    said = f" Its error was: {_quoted(found)}" if found else f" Its last line was: {last_line}" * bool(last_line)
+    return Finding(NOT_CHECKED, f"The command never reached the trainer: it {trial.ending}.{said}", fix)
+
+
+def last_error(output: str) -> str:
+    found = _last_error(output)[1]
+    return _quoted(found) if found else ""
+
+
+def missing_commands(output: str) -> list[Finding]:
+    """Those that the script went on without."""
+    found = {match["name"]: match for match in re.finditer(_NO_COMMAND, output, re.MULTILINE)}
+    absent = (name for name in found if not _FROM_THE_GPUS_RUNTIME.match(name))
+    return [warning(_quoted(found[name]), _fix_for_a_command(name)) for name in absent]
+
+
+def _last_error(output: str) -> "tuple[_Error | None, re.Match[str] | None]":
+    """Where a known error and any exception are on one line, the known one."""
+    patterns = [*((error, error.pattern) for error in _ERRORS), (None, _EXCEPTION)]
+    found = [(error, match) for error, pattern in patterns for match in re.finditer(pattern, output, re.MULTILINE)]
+    real = [pair for pair in found if not _WRAPPER.search(pair[1][0])]
+    return max(real, key=lambda pair: pair[1].start(), default=(None, None))
+
+
+def _has_ended_the_script(error: "re.Match[str]", trial: Trial, job: Sequence[str]) -> bool:
+    if _FROM_THE_GPUS_RUNTIME.search(error[0]) or trial.exit_code is None:
+        return False
+    after = trial.output[error.end() :]
+    is_last = after.count("\n") <= _LINES_AFTER_A_FATAL_ERROR or _WRAPPER.search(after) or _HYDRAS_LAST_LINE in after
+    if trial.exit_code:
+        return bool(is_last)
+    # These hide the trainer's exit code.
+    hides_it = any(call.program in ("tee", "wait") for call in calls_in(job))
+    return hides_it and (not after.strip() or after.endswith("for a complete stack trace."))
+
+
+def _mount(name: str) -> str | None:
+    """A platform may mount anything, but not inside the working folder or the image's packages."""
+    path = Path(name)
+    return "a mount" if path.is_absolute() and not (path.is_relative_to(Path.cwd()) or "-packages/" in name) else None
+
+
+def _line_of(name: str, job: Sequence[str]) -> str:
+    """That of the call that names it, or else of the script's only Python."""
+    calls = [call for call in calls_in(job) if call.line]
+    pythons = [call for call in calls if re.fullmatch(r"python[\d.]*|torchrun", call.program)]
+    naming = [call for call in calls if name and any(Path(name).name in word for word in call.words[:4])]
+    return f" at {naming[0].line}" if naming else f" at {pythons[0].line}" if len(pythons) == 1 else ""
+
+
+def _quoted(error: "re.Match[str]") -> str:
+    return " ".join(error[0].split())[:400]

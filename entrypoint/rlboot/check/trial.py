@@ -1,0 +1,75 @@
+"""Run a job whose trainers only report their findings, for as long as that may bring more."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlboot.specs.check import SANDBOX
+from rlboot.specs.events import History
+from rlboot.specs.findings import refusal
+from rlboot.system import procfs
+from rlboot.system.processes import describe_exit
+from rlboot.util.lines import plain
+
+_SECONDS_TO_REACH_A_TRAINER = 60
+_IDLE_SECONDS = 3  # after a trainer, or the script's end: what sleeps this long is a server, or waits for one
+_MOST_TRAINERS = 8
+_POLL_SECONDS = 0.05
+_OUTPUT_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Trial:
+    exit_code: int | None  # None if the job had to be ended
+    ending: str  # ends the sentence "The script "
+    output: str  # its end
+
+
+def run(job: Sequence[str], env: Mapping[str, str], history: History) -> Trial:
+    """Raises OSError if the job cannot be started."""
+    log = history.path.with_name("output")
+    with log.open("wb") as sink:
+        script = subprocess.Popen(
+            job, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
+        )
+    reason = _follow(script, history, _MOST_TRAINERS if SANDBOX in env else 1)
+    code = script.poll()
+    with suppress(ProcessLookupError):
+        os.killpg(script.pid, signal.SIGKILL)
+    history.refresh()
+    return Trial(code, reason if code is None else describe_exit(code), _tail(log))
+
+
+def _follow(script: "subprocess.Popen[bytes]", history: History, most_trainers: int) -> str:
+    """Returns why it stopped following."""
+    trainers, cpu_seconds = 0, 0.0
+    reached_at = busy_at = time.monotonic()
+    while True:
+        time.sleep(_POLL_SECONDS)
+        code, now = script.poll(), time.monotonic()
+        processes = [each for each in procfs.living() if each.session == script.pid]
+        if len(checks := history.refresh().checks) > trainers:
+            trainers, reached_at = len(checks), now
+        if abs((used := sum(each.cpu_seconds for each in processes)) - cpu_seconds) > 0.1 or history.running:
+            cpu_seconds, busy_at = used, now
+        if trainers >= most_trainers or any(refusal(each.findings) for each in checks):
+            return "was stopped there"
+        if code or (code == 0 and not processes):  # one that exits 0 may have left a trainer starting
+            return "ended"
+        if (trainers or code == 0) and now - max(busy_at, reached_at) > _IDLE_SECONDS:
+            return "went on to wait for something"
+        if now - reached_at > _SECONDS_TO_REACH_A_TRAINER * (2 if history.running else 1):
+            return f"was still running after {_SECONDS_TO_REACH_A_TRAINER} s"
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _OUTPUT_BYTES))
+        lines = plain(file.read()).decode(errors="replace").splitlines()
+    # A line of `set -x` may hold a secret.
+    return "\n".join(line for line in lines if line.strip() and not line.startswith("+"))

@@ -1,0 +1,102 @@
+"""The launcher's work, from inside any Hydra main that has verl's settings. verl/search_path.py installs it."""
+
+import atexit
+import inspect
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from hydra.core.utils import JobStatus
+from hydra.experimental.callback import Callback as HydraCallback
+
+from rlboot.specs.events import Exited, Started, emit
+from rltrain import launcher
+from rltrain.hook import LAUNCHED
+from rltrain.plan import Plan
+from rltrain.verl.mains import Main
+from rltrain.verl.planner import VerlPlanner
+from rltrain.verl.search_path import folder_of
+
+_FOLDER_FLAGS = {"main": "--config-path", "command-line": "--config-dir"}  # by Hydra's names for their providers
+_DO_NOT_TRAIN = ("verl.trainer.main_generation_server",)
+
+
+class Callback(HydraCallback):
+    def __init__(self) -> None:
+        self._plan: Plan | None = None  # while the main runs
+        self._exit_code = 1  # unless it returns, or says otherwise to sys.exit
+
+    def on_run_start(self, config: Any, config_name: str | None = None, **_unused: object) -> None:
+        if not (main := _main_to_follow(config)):
+            return
+        from rltrain.verl.config import apply_overrides
+
+        arguments = _arguments(config, config_name)
+        os.environ[LAUNCHED] = "1"
+        emit(Started(os.getpid()))
+        plan = launcher.prepare(VerlPlanner(main), main.name, arguments)
+        if (exit_code := launcher.announce(plan)) is not None:
+            _leave(exit_code)
+        apply_overrides(plan.arguments[len(arguments) :], config)
+        self._plan, sys.exit = plan, self._noting_the_code(sys.exit)
+        atexit.register(self._end_from_inside)
+        threading.Thread(target=plan.watch, daemon=True).start()
+
+    def on_multirun_start(self, config: Any, **_unused: object) -> None:
+        if _main_to_follow(config):
+            plan = VerlPlanner().as_written(["--multirun"], "rlboot does not follow Hydra's --multirun")
+            if (exit_code := launcher.announce(plan)) is not None:
+                sys.exit(exit_code)
+
+    def on_job_end(self, config: Any, job_return: Any, **_unused: object) -> None:
+        has_finished = job_return.status == JobStatus.COMPLETED
+        if (exit_code := self._end(0 if has_finished else 1)) and has_finished:
+            sys.exit(exit_code)
+
+    def _end(self, exit_code: int) -> int:
+        plan, self._plan = self._plan, None
+        if plan:
+            exit_code = exit_code or launcher.export(plan)
+            emit(Exited(os.getpid(), exit_code, time.time()))
+            os.environ.pop(LAUNCHED, None)
+        return exit_code
+
+    def _end_from_inside(self) -> None:
+        """Hydra calls no callback for a main that ends with sys.exit."""
+        self._end(self._exit_code)
+
+    def _noting_the_code(self, leave: Callable[[Any], NoReturn]) -> Any:
+        def noting(code: Any = None) -> NoReturn:
+            self._exit_code = code if isinstance(code, int) else int(code is not None)
+            leave(code)
+
+        return noting
+
+
+def _main_to_follow(config: Any) -> Main | None:
+    if "actor_rollout_ref" not in config or "trainer" not in config:
+        return None
+    frames = (frame.frame.f_locals for frame in inspect.stack(context=0))
+    function = next((names["task_function"] for names in frames if "task_function" in names), None)
+    module = inspect.getmodule(function) or sys.modules["__main__"]
+    name, source = module.__spec__.name if module.__spec__ else sys.argv[0], ""
+    with suppress(OSError, TypeError):
+        source = inspect.getsource(module)
+    return None if name in _DO_NOT_TRAIN else Main(name, source)
+
+
+def _arguments(config: Any, name: str | None) -> list[str]:
+    """The command line with which verl's own main would have these settings."""
+    sources = [each for each in config.hydra.runtime.config_sources if each.provider in _FOLDER_FLAGS]
+    flags = [f"{_FOLDER_FLAGS[each.provider]}={folder_of(f'{each.schema}://{each.path}')}" for each in sources]
+    overrides = config.hydra.overrides
+    return [f"--config-name={name}", *flags, *overrides.hydra, *overrides.task]
+
+
+def _leave(exit_code: int) -> NoReturn:
+    emit(Exited(os.getpid(), exit_code, time.time()))
+    sys.exit(exit_code)
