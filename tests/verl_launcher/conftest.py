@@ -43,7 +43,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def another_verl(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("verl")
+    folder = tmp_path_factory.mktemp("fork") / "verl"
     shutil.copytree(VERL.folder / "trainer/config", folder / "trainer/config")
     (folder / "version").mkdir()
     (folder / "version/version").write_text("0.10.0.dev")

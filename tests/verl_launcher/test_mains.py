@@ -1,0 +1,150 @@
+"""Mains other than verl's own, and other verls."""
+
+import os
+import sys
+
+import pytest
+
+from containers.inside.launcher.common import VERL, said
+from rlboot.specs import check as specs_check
+from rlboot.specs import events
+from rltrain.verl import plan
+from rltrain.verl.cluster_view import ClusterView
+from rltrain.verl.mains import Main
+from support.programs import run
+
+SUBCLASS = "class Runner(TaskRunnerV1): ..."
+OWN_LOOP = "run_ppo(config, MyRunner)  # not TaskRunnerV1"
+YAML = """
+hydra: {searchpath: [file://verl/trainer/config]}
+defaults: [ppo_trainer, _self_]
+"""
+MAIN = """
+import hydra, sys
+from rltrain import launcher, plan
+from rlboot.specs import events
+
+class Exporter:
+    run = lambda self: events.Exported("model")
+
+def prepare(planner, program, arguments):  # the real one needs Ray
+    return plan.Plan([*arguments, "++trainer.save_freq=20"], export=Exporter())
+
+if sys.argv.pop() == "train":
+    launcher.prepare = prepare
+
+@hydra.main(config_path="conf", config_name="mine", version_base=None)
+def main(config):
+    print("saves every", config.trainer.save_freq)
+    exec(config.ending)
+
+main()
+"""
+
+
+@pytest.fixture
+def planned(arguments):
+    def planned(source, changes="", nodes=1):
+        return plan.make(arguments(changes), VERL, ClusterView((8,) * nodes, {}), Main("mine", source))
+
+    return planned
+
+
+@pytest.fixture
+def conf(tmp_path):
+    def conf(own=""):
+        (tmp_path / "conf").mkdir()
+        (tmp_path / "conf/mine.yaml").write_text(YAML + own)
+        return f"--config-path={tmp_path}/conf --config-name=mine"
+
+    return conf
+
+
+@pytest.fixture
+def started(tmp_path, conf):
+    """Run a real Hydra main as a job's Python, which has rlbake's plug-in on its path."""
+
+    def started(*words, **env):
+        conf()
+        (tmp_path / "main.py").write_text(MAIN)
+        history = events.History(tmp_path / "events.jsonl")
+        env = {**os.environ, events.VARIABLE: str(history.path), **env}
+        return run(sys.executable, "main.py", *words, env=env, cwd=tmp_path), history.refresh()
+
+    return started
+
+
+@pytest.mark.parametrize(
+    ("ending", "exit_code", "is_exported"),
+    [("pass", 0, True), ("'1/0'", 1, False), ("'sys.exit()'", 0, True), ("'sys.exit(3)'", 3, False)],
+)
+def test_a_main_gets_the_plan_and_exports_only_if_it_ends_well(started, ending, exit_code, is_exported):
+    done, history = started(f"+ending={ending}", "train")
+    assert done.stdout == "saves every 20\n"
+    assert done.returncode == exit_code
+    assert [each.exit_code for each in history.exits] == [exit_code]
+    assert bool(history.model) == is_exported
+
+
+def test_under_check_a_main_is_checked_and_does_not_run(started, arguments, tiny):
+    shape = {"RLBOOT_GPU_NODES": "1", "RLBOOT_GPUS_PER_NODE": "8", "RLBOOT_GPU_MEMORY": "0"}
+    env = {"RLBOOT_CHECK": "1", specs_check.SANDBOX: "1", "PYTHONPATH": str(tiny / "packages"), **shape}
+    done, history = started(*arguments("trainer.n_gpus_per_node=4"), "check", **env)
+    assert done.stdout == ""
+    assert "4 GPUs will be idle" in said(history.checked, "warning")
+
+
+@pytest.mark.parametrize("source", [SUBCLASS, OWN_LOOP])
+def test_the_clusters_shape_binds_any_main(planned, source):
+    assert "the cluster has 1 node" in said(planned(source, "trainer.nnodes=4"), "problem")
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        (SUBCLASS, "problem"),
+        (f"{OWN_LOOP}\nvalidate_config(config)", "problem"),
+        (OWN_LOOP, "warning"),
+        (f"{SUBCLASS}\nconfig.data.train_batch_size *= 8", "warning"),
+    ],
+)
+def test_a_rule_refuses_only_where_it_surely_holds(planned, source, kind):
+    assert "65 x" in said(planned(source, "data.train_batch_size=65"), kind)
+
+
+def test_the_rules_that_did_not_hold_are_named(planned):
+    assert "only warn: the sizes within a step, `batches`, `data`" in said(planned(OWN_LOOP), "not checked")
+
+
+def test_a_main_that_follows_the_old_reward_keys_may_use_them(planned):
+    result = planned(f"{SUBCLASS}\nmigrate_legacy_reward_impl(config)", "reward_model.reward_manager=dapo")
+    assert "ignores" not in said(result, "warning")
+
+
+def test_a_main_that_may_not_train_owes_no_model(planned):
+    assert not planned("print(config)").export.is_due
+
+
+def test_unknown_settings_are_named_and_may_take_the_other_nodes(planned, conf):
+    result = planned(SUBCLASS, f"{conf('judge: {nnodes: 1}')} trainer.nnodes=1", nodes=2)
+    assert "judge.nnodes" in said(result, "not checked")
+    assert "would be idle" in said(result, "warning")
+
+
+@pytest.mark.parametrize(("nodes", "is_refused"), [(2, False), (1, True)])
+def test_a_separate_rollout_counts_towards_the_cluster(planned, nodes, is_refused):
+    own = f"--config-path={VERL.folder}/experimental/one_step_off_policy/config --config-name=one_step_off_ppo_trainer"
+    result = planned(OWN_LOOP, f"{own} actor_rollout_ref.hybrid_engine=False", nodes)
+    assert ("other pools take 8" in said(result, "problem")) == is_refused
+
+
+def test_a_config_folder_that_hydra_will_not_find_is_refused(check):
+    assert "Make it absolute" in said(check("--config-path=conf"), "problem")
+
+
+def test_another_verl_is_held_to_the_clusters_shape(check, another_verl):
+    assert "the cluster has 1 node" in said(check("trainer.nnodes=4", verl=another_verl), "problem")
+
+
+def test_another_verl_does_not_count_as_checked(check, another_verl):
+    assert not check("", verl=another_verl).is_checked
