@@ -67,16 +67,31 @@ def test_with_the_launcher_skipped_the_job_is_not_checked(cuda):
     ("script", "words"),
     [
         ("set -e; python -c 'import socket; socket.create_connection((\"192.0.2.1\", 9))'; grpo.sh", "unreachable"),
-        ("set -e; rm /mine/job.sh; grpo.sh", "Read-only"),
         ("python -m verl.trainer.main_ppo trainer.n_gpus_per_node=$(nvidia-smi -L | wc -l)", "counts the GPUs itself"),
     ],
 )
-def test_a_script_that_never_reaches_the_trainer_is_not_checked_and_harms_nothing(cuda, tmp_path, script, words):
+def test_a_script_that_never_reaches_the_trainer_is_not_checked(cuda, tmp_path, script, words):
     write_program(tmp_path / "job.sh", script)
     result = check("--gpus=8", "-v", f"{tmp_path}:/mine", "--", "/mine/job.sh")
     assert not result["is_checked"]
     assert result["passed"]
     assert words in result["findings"][0]["message"]
+
+
+def test_strict_fails_a_job_that_was_not_checked(cuda):
+    assert not check("--gpus=8", "--strict", "--", "true")["passed"]
+
+
+def test_a_script_may_write_beside_itself_and_the_users_files_stay_untouched(cuda, tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/weights").write_bytes(b"1" * 1_000_000)
+    script = "set -e; cd /mine; grep -q 1 results/weights; rm -r results; mkdir logs; echo > notes; grpo.sh > logs/1"
+    write_program(tmp_path / "job.sh", f"{script}; grpo.sh trainer.nnodes=2")
+    (tmp_path / "notes").write_text("mine")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    result = check("--gpus=8", "-v", f"{tmp_path}:/mine", "--", "/mine/job.sh")
+    assert result["problems"][0].startswith("Trainer 2: trainer.nnodes=2")
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from rlboot.system import procfs
 from rlboot.system.processes import describe_exit
 from rlboot.util.lines import plain
 
-_SECONDS_TO_REACH_A_TRAINER = 60
+_SECONDS_TO_REACH_A_TRAINER, _SECONDS_ON_A_BUSY_MACHINE = 60, 180
 _IDLE_SECONDS = 3  # after a trainer, or the script's end: what sleeps this long is a server, or waits for one
 _MOST_TRAINERS = 8
 _POLL_SECONDS = 0.05
@@ -61,10 +61,12 @@ def _follow(script: "subprocess.Popen[bytes]", history: History, most_trainers: 
             return "was stopped there"
         if code or (code == 0 and not processes):  # one that exits 0 may have left a trainer starting
             return "ended"
-        if (trainers or code == 0) and now - max(busy_at, reached_at) > _IDLE_SECONDS:
+        is_idle, waited = now - max(busy_at, reached_at) > _IDLE_SECONDS, now - reached_at
+        if is_idle and (trainers or code == 0):
             return "went on to wait for something"
-        if now - reached_at > _SECONDS_TO_REACH_A_TRAINER * (2 if history.running else 1):
-            return f"was still running after {_SECONDS_TO_REACH_A_TRAINER} s"
+        is_starved = not is_idle and cpu_seconds < waited / 2 and waited < _SECONDS_ON_A_BUSY_MACHINE
+        if waited > _SECONDS_TO_REACH_A_TRAINER and not is_starved:
+            return f"was still running after {waited:.0f} s"
 
 
 def _tail(log: Path) -> str:
