@@ -129,6 +129,11 @@ def test_the_rules_agree_with_the_real_trainer(cuda, tmp_path):
     pytest_as_the_job(tmp_path, "launcher/agreement.py")
 
 
+@pytest.mark.long
+def test_the_names_read_from_verls_source_are_those_in_its_registries(cuda, tmp_path):
+    pytest_as_the_job(tmp_path, "launcher/registries.py")
+
+
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     """Real rows if there are any, and a real tokenizer beside the sizes of a 7B model, which has no weights."""

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 import pyarrow
 import pyarrow.parquet
 import pytest
+import yaml
 from omegaconf import OmegaConf
 
 from containers.inside.launcher.common import TINY, VALID, VERL, expand, simulate
@@ -18,6 +19,7 @@ from rltrain.verl import config, plan
 from rltrain.verl.checkpoints import keeper
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.nodes import Nodes
+from rltrain.verl.run import VerlRun
 from rltrain.verl.source import Verl
 from support.fake_nodes import FakeNodes
 
@@ -130,3 +132,34 @@ def new_keeper():
         )
 
     return new_keeper
+
+
+@pytest.fixture
+def run_with(arguments):
+    """A run to try one rule on. Every run shares one config, since even a copy takes longer than most rules."""
+    if "valid" not in _COMPOSED:
+        _COMPOSED["valid"] = config.Config([*arguments(), "trainer.nnodes=1"], VERL.folder)
+    shared, undo = _COMPOSED["valid"], []
+
+    def run_with(changes="", own_keys=None, **env):
+        written = [word.lstrip("+").split("=", 1) for word in expand(changes)]
+        for key, value in [*((key, yaml.safe_load(text)) for key, text in written), *(own_keys or {}).items()]:
+            parent, _, last = key.rpartition(".")
+            children = (OmegaConf.select(shared._tree, parent) if parent else shared._tree)._content
+            undo.append((children, last, children.pop(last, None)))
+            OmegaConf.update(shared._tree, key, value, force_add=True)
+        return VerlRun(shared, VERL, ClusterView((8,), env))
+
+    yield run_with
+    for children, last, before in reversed(undo):
+        children.pop(last) if before is None else children.update({last: before})
+
+
+@pytest.fixture
+def code_folder(tmp_path, monkeypatch):
+    """The working folder, with some code baked in."""
+    (folder := tmp_path / "code").mkdir()
+    (folder / "main.py").touch()
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    return folder

@@ -34,6 +34,7 @@ def test_known_configurations(case):
         ("data.train_batchsize=8", (), "Did you mean data.train_batch_size=8?"),
         ("custom_reward_function.path=r.py reward.custom_reward_function.path=null", (), "Write reward.custom_"),
         ("reward_model.reward_kwargs.a=1 trainer.profile_steps=[1]", (), "now global_profiler.steps=[1]"),
+        ("actor.megatron.tensor_model_parallel_size=2", (), "Add model_engine=megatron"),
         ("trainer.experiment_name=a(b", (), "Hydra cannot parse 'trainer.experiment_name'"),
         ("ray_kwargs.ray_init.num_cpus=8", (), "joins a running one"),
         ("data.train_batch_size=many", (), "data.train_batch_size is 'many'"),

@@ -25,12 +25,16 @@ _METRICS = {
 }
 _CHECKS = {
     "keys": "Refuses keys that verl has dropped or renamed. Warns of those that it accepts and ignores.",
+    "names": "Refuses a name that verl does not have, such as an advantage estimator, a loss or an agent loop.",
     "cluster": "Refuses more nodes or GPUs than the cluster has, a job that leaves a node idle, and too few Ray CPUs.",
     "parallel": "Refuses sequence, FSDP and Megatron sizes that do not divide the GPUs or the attention heads.",
     "batches": "Refuses train, mini and micro batches that do not divide. Warns of a small token budget.",
     "rollout": "Refuses an engine that the image lacks, replicas that do not divide, and too long a context.",
+    "asynchronous": "Refuses what the `separate_async`, one-step-off and fully asynchronous trainers assert against.",
     "model": "Refuses a model that a node lacks. Warns when its training state cannot fit the instance's GPUs.",
     "data": "Refuses missing files and columns, fewer rows than a batch, and a `data_source` with no reward.",
+    "files": "Refuses a missing file of tools, agent loops or classes.",
+    "reward": "Refuses a reward function that is missing or broken. `check` [imports and calls it](rewards.md).",
     "logger": "Refuses wandb with no key.",
     "shrink": "Makes a rehearsal's sizes and model small.",
     "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",

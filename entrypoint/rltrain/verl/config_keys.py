@@ -1,6 +1,7 @@
 """The config keys that several modules use, and the keys that verl has renamed."""
 
 ACTOR, REF, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
+REWARD = "reward.custom_reward_function"
 CHECKPOINT_DIR_KEY = "trainer.default_local_dir"
 
 # An old key or section, and its current name. The first match applies.

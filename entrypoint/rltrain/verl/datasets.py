@@ -5,12 +5,15 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from rltrain.verl.run import VerlRun
 
 SUFFIXES = (".parquet", ".json", ".jsonl")
 _MAX_JSON_BYTES = 100 * 1024 * 1024
+_SAMPLES, _ROWS_TO_SAMPLE = 3, 64
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,39 @@ def training_rows(run: VerlRun) -> int | None:
         return None
     rows, limit = sum(table.rows for table in found if table), run.config["data.train_max_samples"] or -1
     return min(rows, limit) if limit > 0 else rows
+
+
+def may_have_column(run: VerlRun, column: str) -> bool:
+    found = [table for split in ("train", "val") for table in tables(run, split)]
+    return bool(run.config["data.custom_cls.path"]) or any(not table or column in table.columns for table in found)
+
+
+def samples(run: VerlRun) -> list[dict[str, Any]]:
+    """A few rows that a reward can be called on, from as many sources as the files begin with."""
+    by_source: dict[str, list[dict[str, Any]]] = {}
+    splits = [] if run.config["data.custom_cls.path"] else ["train" if run.trains else "val"]
+    for table in [table for split in splits for table in tables(run, split) if table][:_SAMPLES]:
+        for row in _first_rows(table):
+            if (
+                "data_source" in row
+                and isinstance(row.get("reward_model"), dict)
+                and "ground_truth" in row["reward_model"]
+            ):
+                is_usable = isinstance(row.get("extra_info") or {}, dict)
+                by_source.setdefault(str(row["data_source"]), []).extend([row] * is_usable)
+    return [row for rows in zip_longest(*by_source.values()) for row in rows if row][:_SAMPLES]
+
+
+def _first_rows(table: Table) -> list[dict[str, Any]]:
+    import pyarrow.json
+    import pyarrow.parquet
+
+    columns = [column for column in table.columns if column in ("data_source", "reward_model", "extra_info")]
+    if table.path.suffix == ".parquet":
+        batches = pyarrow.parquet.ParquetFile(table.path).iter_batches(_ROWS_TO_SAMPLE, columns=columns)
+    else:
+        batches = pyarrow.json.read_json(table.path).select(columns).to_batches(_ROWS_TO_SAMPLE)
+    return next((batch.to_pylist() for batch in batches), [])
 
 
 @cache

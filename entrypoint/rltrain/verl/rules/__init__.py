@@ -5,7 +5,20 @@ from dataclasses import replace
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem
 from rltrain.verl.config import NotACountError
-from rltrain.verl.rules import batches, cluster, data, keys, logger, model, parallel, rollout
+from rltrain.verl.rules import (
+    asynchronous,
+    batches,
+    cluster,
+    data,
+    files,
+    keys,
+    logger,
+    model,
+    names,
+    parallel,
+    reward,
+    rollout,
+)
 from rltrain.verl.run import VerlRun
 
 Rule = Callable[[VerlRun], Iterable[Finding]]
@@ -13,12 +26,16 @@ Rule = Callable[[VerlRun], Iterable[Finding]]
 # By their names in RLBOOT_SKIP.
 RULES: dict[str, tuple[Rule, ...]] = {
     "keys": keys.RULES,
+    "names": names.RULES,
     "cluster": cluster.RULES,
     "parallel": parallel.RULES,
     "batches": batches.RULES,
     "rollout": rollout.RULES,
+    "asynchronous": asynchronous.RULES,
     "model": model.RULES,
     "data": data.RULES,
+    "files": files.RULES,
+    "reward": reward.RULES,
     "logger": logger.RULES,
 }
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from rlboot.specs.findings import Finding, nearest, problem
 from rltrain.verl.config_keys import ACTOR, REF, ROLLOUT
+from rltrain.verl.rules.asynchronous import is_experimental, is_fully_async
 from rltrain.verl.rules.parallel import CAUSE, megatron_replica
 from rltrain.verl.run import VerlRun
 
@@ -14,6 +15,8 @@ _ACTORS_MINI, _ACTORS_MICRO = f"{ACTOR}.ppo_mini_batch_size", f"{ACTOR}.ppo_micr
 
 
 def _train_batch(run: VerlRun) -> Iterator[Finding]:
+    if is_fully_async(run.config):
+        return  # it takes samples as they come, and has no train batch
     config = run.config
     prompts, n = config.count(_TRAIN), config.count(_N)
     if not config[f"{ACTOR}.use_dynamic_bsz"]:
@@ -33,7 +36,9 @@ def _train_batch(run: VerlRun) -> Iterator[Finding]:
 def _generation_batch(run: VerlRun) -> Iterator[Finding]:
     config, key = run.config, "data.gen_batch_size"
     is_overridden = config["algorithm.filter_groups.enable"] or config["trainer.v1.sampler.sync_refill_failed_groups"]
-    if config[key] and not is_overridden and (prompts := config.count(_TRAIN)) % (size := config.count(key)):
+    if is_overridden or is_fully_async(config):
+        return
+    if config[key] and (prompts := config.count(_TRAIN)) % (size := config.count(key)):
         fix = nearest(key, size, partial(_divides, prompts), prompts)
         yield _step_problem(run, f"{key}={size} does not divide {_TRAIN}={prompts}.", fix)
 
@@ -74,7 +79,7 @@ def _mini_batches(run: VerlRun) -> Iterator[Finding]:
         micro = config.count(_ACTORS_MICRO) if is_split else 1  # the critic always splits by tokens
         if prompts * n % ranks:
             # Prefer a size that needs no change to the micro batch or the train batch.
-            fix = nearest(key, prompts, partial(_fills, n, ranks * micro), config.count(_TRAIN))
+            fix = nearest(key, prompts, partial(_fills, n, ranks * micro), config[_TRAIN])
             fix = fix or nearest(key, prompts, partial(_fills, n, ranks), prompts + ranks)
             yield _step_problem(run, f"{samples_text}, which do not divide among {ranks} data-parallel ranks.", fix)
         elif (share := prompts * n // ranks) % micro:
@@ -86,7 +91,7 @@ def _mini_batches(run: VerlRun) -> Iterator[Finding]:
 
 def _log_prob_batches(run: VerlRun) -> Iterator[Finding]:
     config, n = run.config, run.config.count(_N)
-    if not (ranks := _ranks(run, ACTOR)):
+    if is_fully_async(config) or not (ranks := _ranks(run, ACTOR)):
         return
     minis = {role: config.count(f"{role}.ppo_mini_batch_size") * n for role in run.trained}
     if any(mini % ranks for mini in minis.values()):
@@ -158,7 +163,8 @@ def _fills(n: int, unit: int, prompts: int) -> bool:
 
 
 def _step_problem(run: VerlRun, message: str, fix: str, *, is_certain: bool = True) -> Finding:
-    return problem(message, fix, CAUSE, is_certain=is_certain and run.is_default_trainer and run.trains)
+    is_default_trainer = run.is_default_trainer and not is_experimental(run.config)
+    return problem(message, fix, CAUSE, is_certain=is_certain and is_default_trainer and run.trains)
 
 
 RULES = (_train_batch, _generation_batch, _micro_batch_keys, _mini_batches, _log_prob_batches, _token_budgets)

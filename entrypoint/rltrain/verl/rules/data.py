@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from rlboot.specs.findings import Finding, problem
 from rlboot.util.wording import count, listing
 from rltrain.verl import datasets
-from rltrain.verl.config_keys import ROLLOUT
+from rltrain.verl.config_keys import REWARD, ROLLOUT
 from rltrain.verl.datasets import Table
-from rltrain.verl.rules import files
+from rltrain.verl.rules import asynchronous, files
 from rltrain.verl.rules.parallel import CAUSE
 from rltrain.verl.run import VerlRun
-
-_REWARD = "reward.custom_reward_function"
 
 
 def _files(run: VerlRun) -> Iterator[Finding]:
@@ -34,6 +32,8 @@ def _files(run: VerlRun) -> Iterator[Finding]:
 
 
 def _rows(run: VerlRun) -> Iterator[Finding]:
+    if asynchronous.is_fully_async(run.config):
+        return
     rows, batch = datasets.training_rows(run), run.config.count("data.train_batch_size")
     if rows is not None and rows < batch and run.trains:
         yield problem(
@@ -61,32 +61,17 @@ def _columns(run: VerlRun) -> Iterator[Finding]:
 
 def _rewards(run: VerlRun) -> Iterator[Finding]:
     config = run.config
-    if not _is_scored_by_rule(run) or config[f"{_REWARD}.path"] or config["custom_reward_function.path"]:
+    if not _is_scored_by_rule(run) or config[f"{REWARD}.path"] or config["custom_reward_function.path"]:
         return
     for table in (table for tables in _tables_in_use(run).values() for table in tables):
         if unknown := {source: rows for source, rows in table.sources.items() if not run.verl.has_reward_for(source)}:
             yield problem(
                 f"verl has no reward for data_source {listing([repr(source[:80]) for source in unknown])}:"
                 f" {count(sum(unknown.values()), 'row')} of {table.path}.",
-                f"Set {_REWARD}.path, or use a source that verl knows, such as 'openai/gsm8k'.",
+                f"Set {REWARD}.path, or use a source that verl knows, such as 'openai/gsm8k'.",
                 "reward-missing",
                 is_certain="agent_name" not in table.columns,  # an agent may score itself
             )
-
-
-def _reward_function(run: VerlRun) -> Iterator[Finding]:
-    named, function = run.config[f"{_REWARD}.path"], run.config[f"{_REWARD}.name"]
-    if not named or named.startswith("pkg://"):
-        return
-    yield from files.missing(run, f"{_REWARD}.path", named := named.removeprefix("file://"))
-    if (path := run.cluster.path(named)).is_file() and not any(
-        word.encode() in path.read_bytes() for word in (function, "import *")
-    ):
-        yield problem(
-            f"{named} has no {function}, the function that {_REWARD}.name names.",
-            "Name a function in that file.",
-            "reward-missing",
-        )
 
 
 def _tables_in_use(run: VerlRun) -> dict[str, list[Table]]:
@@ -107,4 +92,4 @@ def _is_scored_by_rule(run: VerlRun) -> bool:
     return is_verls_own and not any(config[key] for key in (*others, f"{ROLLOUT}.agent.agent_loop_manager_class"))
 
 
-RULES = (_files, _rows, _columns, _rewards, _reward_function)
+RULES = (_files, _rows, _columns, _rewards)

@@ -1,6 +1,7 @@
 """Keys that Hydra rejects, that verl's classes reject later, or that nothing reads."""
 
 import difflib
+import re
 from collections.abc import Iterator
 
 from rlboot.specs.findings import Finding, problem, warning
@@ -86,6 +87,9 @@ def _suggest_key(config: Config, override: Override) -> str:
     )
     if new := current_key(override.key):
         return f"It is now {new}={value}" if new in known else "Remove it: verl has dropped it."
+    engine = re.match(rf"({ACTOR}|{REF}|critic)\.(megatron|veomni|torchtitan)(?=\.)", override.key)
+    if engine and engine[0] not in config:
+        return f"Add model_engine={engine[2]}, which brings the keys of {engine[0]}. Or remove it."
     like = difflib.get_close_matches(
         override.key.rpartition(".")[2], {key.rpartition(".")[2] for key in known}, 1, 0.85
     )

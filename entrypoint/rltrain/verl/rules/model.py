@@ -30,6 +30,18 @@ def _paths(run: VerlRun) -> Iterator[Finding]:
             yield unread if run.cluster.nodes else files.not_in_image(key, name)
 
 
+def _other_paths(run: VerlRun) -> Iterator[Finding]:
+    """Each takes a Hub id as well as a folder."""
+    config, parts = run.config, ("tokenizer_path", "hf_config_path", *["lora_adapter_path"] * run.is_fsdp)
+    keys = [f"{MODELS[role]}.{part}" for role in run.trained for part in parts]
+    keys += ["reward.reward_model.model_path"] * bool(config["reward.reward_model.enable"])
+    if config["distillation.enabled"]:
+        keys += [f"distillation.teacher_models.{name}.model_path" for name in config["distillation.teacher_models"]]
+    for key in keys:
+        if (name := config[key]) and not models.is_hub_id(name):
+            yield from files.missing(run, key, name)
+
+
 def _memory(run: VerlRun) -> Iterator[Finding]:
     """A lower bound: it leaves out activations and the rollout engine."""
     config, needed = run.config, 0.0
@@ -50,4 +62,4 @@ def _memory(run: VerlRun) -> Iterator[Finding]:
         )
 
 
-RULES = (_paths, _memory)
+RULES = (_paths, _other_paths, _memory)
