@@ -46,7 +46,7 @@ def problems(verl: Verl, cluster: ClusterView, program: str, arguments: Sequence
             is_certain = is_loaded and (failed.is_in_the_code or failed.is_the_users)
             yield problem(message, _FIX, "missing-module" if failed.missing_module else None, is_certain=is_certain)
     if ending:
-        yield Finding(NOT_CHECKED, f"{subject} was being imported, and {ending}.")
+        yield Finding(NOT_CHECKED, f"{subject} did not finish importing: it {ending}.")
 
 
 def _is_own(verl: Verl) -> bool:

@@ -87,7 +87,7 @@ def judge(run: VerlRun, reward: Reward, results: Sequence[Step | Failure], endin
     for kind, each in failed.items():
         yield _finding(run, reward, subject, kind, each, always_fails=always_fails)
     if ending or (not failed and len(steps) < 1 + (reward.keywords is not None) + len(reward.calls)):
-        yield Finding(NOT_CHECKED, f"{subject} was tried, and {ending or 'ended its process'}.")
+        yield Finding(NOT_CHECKED, f"{subject} did not finish: it {ending or 'ended its process'}.")
     elif not failed and reward.keywords is None:
         yield Finding(NOT_CHECKED, f"{subject} was imported, but not called: its reward manager is not one of verl's.")
     elif not failed and not reward.calls:
@@ -125,7 +125,8 @@ def _supplier(run: VerlRun, reward: Reward, failed: Failure) -> str | None:
 
 
 def _manager(run: VerlRun) -> str:
-    return str(run.config["reward.reward_manager.name"]) * (run.config["reward.reward_manager.source"] == "register")
+    is_registered = run.config["reward.reward_manager.source"] == "register"
+    return str(run.config["reward.reward_manager.name"]) if is_registered else ""
 
 
 def _ends_the_job(run: VerlRun) -> bool:
