@@ -145,9 +145,9 @@ def run_with(arguments):
         written = [word.lstrip("+").split("=", 1) for word in expand(changes)]
         for key, value in [*((key, yaml.safe_load(text)) for key, text in written), *(own_keys or {}).items()]:
             parent, _, last = key.rpartition(".")
-            children = (OmegaConf.select(shared._tree, parent) if parent else shared._tree)._content
+            children = (OmegaConf.select(shared.tree, parent) if parent else shared.tree)._content
             undo.append((children, last, children.pop(last, None)))
-            OmegaConf.update(shared._tree, key, value, force_add=True)
+            OmegaConf.update(shared.tree, key, value, force_add=True)
         return VerlRun(shared, VERL, ClusterView((8,), env))
 
     yield run_with

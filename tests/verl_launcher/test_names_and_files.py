@@ -8,6 +8,7 @@ import pytest
 
 from rlboot.specs.check import SUPPLIER
 from rltrain.verl import rules
+from rltrain.verl.mains import Main
 from rltrain.verl.source import Verl
 
 GPRO = "algorithm.adv_estimator=gpro"
@@ -99,7 +100,7 @@ def test_an_agent_loop_may_be_named_in_its_own_file(run_with, code_folder):
 def test_a_main_of_the_users_may_handle_a_name_itself(run_with, code_folder, monkeypatch):
     (main := code_folder / "main.py").write_text("if estimator == 'gpro': ...")
     monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(main), __package__=None))
-    assert found("names", replace(run_with(GPRO), is_in_the_main=True)).startswith("not checked: ")
+    assert found("names", replace(run_with(GPRO), main=Main("mine", ""))).startswith("not checked: ")
 
 
 def test_a_fork_may_handle_a_name_itself(run_with, tmp_path):

@@ -64,8 +64,8 @@ def _follow(script: "subprocess.Popen[bytes]", history: History, most_trainers: 
         is_idle, waited = now - max(busy_at, reached_at) > _IDLE_SECONDS, now - reached_at
         if is_idle and (trainers or code == 0):
             return "went on to wait for something"
-        is_starved = not is_idle and cpu_seconds < waited / 2 and waited < _SECONDS_ON_A_BUSY_MACHINE
-        if waited > _SECONDS_TO_REACH_A_TRAINER and not is_starved:
+        deserves_more = history.running or (not is_idle and cpu_seconds < waited / 2)
+        if waited > (_SECONDS_ON_A_BUSY_MACHINE if deserves_more else _SECONDS_TO_REACH_A_TRAINER):
             return f"was still running after {waited:.0f} s"
 
 

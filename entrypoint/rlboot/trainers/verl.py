@@ -36,6 +36,7 @@ _CHECKS = {
     "files": "Refuses a missing file of tools, agent loops or classes.",
     "reward": "Refuses a reward function that is missing or broken. `check` [imports and calls it](rewards.md).",
     "logger": "Refuses wandb with no key.",
+    "imports": "Under `check`, refuses a verl of your own that cannot be imported.",
     "shrink": "Makes a rehearsal's sizes and model small.",
     "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",
     "resume": "Finds the last complete checkpoint, and copies each node its shards. Refuses another world size.",

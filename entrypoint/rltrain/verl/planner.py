@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from rlboot.specs.events import NotExported
-from rlboot.specs.findings import NOT_CHECKED, WARNING, Finding
+from rlboot.specs.findings import NOT_CHECKED, WARNING, Finding, refusal
 from rlboot.specs.settings import Settings
 from rltrain.plan import Plan
 from rltrain.verl.cluster_view import ClusterView
@@ -30,9 +31,14 @@ class VerlPlanner:
     def plan(self, program: str, arguments: Sequence[str]) -> Plan:
         verl = self._verl = Verl.locate(program)
         from rltrain.verl import plan  # it needs Hydra, which an image for another trainer lacks
+        from rltrain.verl.rules import own_verl
 
         if "RLBOOT_CHECK" in os.environ:
-            return plan.make(arguments, verl, ClusterView.simulated(os.environ), self._main)
+            cluster = ClusterView.simulated(os.environ)
+            found = () if "imports" in cluster.skip else own_verl.problems(verl, cluster, program, arguments)
+            imports = tuple(replace(finding, check="imports") for finding in found)
+            made = Plan(arguments) if refusal(imports) else plan.make(arguments, verl, cluster, self._main)
+            return replace(made, findings=(*imports, *made.findings))
         with Nodes.connected() as nodes:
             return plan.make(arguments, verl, ClusterView.real(nodes, os.environ), self._main)
 

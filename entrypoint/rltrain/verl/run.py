@@ -27,10 +27,6 @@ class VerlRun:
     main: Main | None = None  # if this process is a Hydra main's, and has imported verl and its plug-ins
 
     @property
-    def is_in_the_main(self) -> bool:
-        return self.main is not None
-
-    @property
     def nodes(self) -> int:
         return self.shape[0] if self.shape else self.config.count("trainer.nnodes")
 
@@ -47,16 +43,21 @@ class VerlRun:
         return f"{count(self.world, 'GPU')} ({self.nodes} x {self.gpus_per_node})"
 
     @property
-    def rollout_pool(self) -> str | None:
-        """The section that sizes the rollout, if that has GPUs of its own."""
-        if "rollout.nnodes" in self.config:  # the one-step-off and the fully asynchronous mains add it
-            return "rollout"
-        return ROLLOUT if self.config["trainer.v1.trainer_mode"] == "separate_async" else None
+    def is_experimental(self) -> bool:
+        """Whether this is the one-step-off trainer or the fully asynchronous one. Only their YAML has this section."""
+        return "rollout.nnodes" in self.config and not any(each.adds == "rollout" for each in self.config.parsed)
 
     @property
     def is_fully_async(self) -> bool:
         """That trainer takes prompts one by one, and has no train batch."""
-        return "async_training" in self.config and self.rollout_pool == "rollout"
+        return self.is_experimental and "async_training" in self.config
+
+    @property
+    def rollout_pool(self) -> str | None:
+        """The section that sizes the rollout, if that has GPUs of its own."""
+        if self.is_experimental:
+            return "rollout"
+        return ROLLOUT if self.config["trainer.v1.trainer_mode"] == "separate_async" else None
 
     @property
     def gpus_in_other_pools(self) -> int:
@@ -74,7 +75,7 @@ class VerlRun:
         is_a_fork = self.verl.version != SUPPORTED_VERSION
         keys = self.config.keys() if is_a_fork else self.config.unknown_keys()
         sizes = (key for key in keys if re.search(r"(nnodes|num_nodes|n(um)?_gpus)$", key) and key != "trainer.nnodes")
-        return any(self.config.written(key) for key in sizes)
+        return any(self.config.written(key) for key in sizes if key != f"{self.rollout_pool}.nnodes")
 
     @property
     def has_critic(self) -> bool:
@@ -105,7 +106,8 @@ class VerlRun:
     @property
     def is_v1(self) -> bool:
         """Whether the training loop is verl's current one, and neither its legacy one nor a main's own."""
-        return bool(self.config["trainer.use_v1"]) and not (self.main and self.main.has_own_loop)
+        has_own_loop = self.is_experimental or (self.main and self.main.has_own_loop)
+        return bool(self.config["trainer.use_v1"]) and not has_own_loop
 
     @property
     def is_default_trainer(self) -> bool:

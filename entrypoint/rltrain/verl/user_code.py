@@ -85,7 +85,7 @@ def _roots(run: VerlRun) -> Iterator[Path]:
             yield run.cluster.path(name)
         elif key != f"{REWARD}.path":  # verl has looked every name up elsewhere by the time that it loads the reward
             raise UnreadableError(name)
-    if run.is_in_the_main:
+    if run.main:
         main = sys.modules["__main__"]
         modules.append(main.__package__)
         yield from (path for path in [Path(main.__file__ or "")] if not path.is_relative_to(run.verl.folder))

@@ -58,7 +58,7 @@ def _guarded(rule: Rule, run: VerlRun) -> Iterable[Finding]:
         yield from rule(run)
     except NotACountError as error:
         key, value = error.args
-        if key not in run.config or (key == "data.train_batch_size" and run.is_fully_async):
+        if key not in run.config:
             return  # the rule is for another trainer
         # An empty value is a variable that the platform may yet set.
         is_certain = not isinstance(value, float) and (value != "" or run.cluster.nodes is not None)

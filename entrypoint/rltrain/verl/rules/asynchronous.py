@@ -11,22 +11,9 @@ _SEPARATE = "trainer.v1.separate_async"
 _TRAIN, _MINI, _LOG_PROBS = "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", f"{ROLLOUT}.calculate_log_probs"
 
 
-def is_fully_async(config: Config) -> bool:
-    return _is_in_the_yaml(config, "async_training.trigger_parameter_sync_step") and is_experimental(config)
-
-
-def is_experimental(config: Config) -> bool:
-    """Whether this is the one-step-off trainer or the fully asynchronous one. Neither reads trainer.v1."""
-    return _is_in_the_yaml(config, "rollout.nnodes")
-
-
-def _is_in_the_yaml(config: Config, key: str) -> bool:
-    return key in config and not any(override.adds == key.partition(".")[0] for override in config.parsed)
-
-
 def _separate_async(run: VerlRun) -> Iterator[Finding]:
     config, trainer = run.config, "trainer.v1.trainer_mode=separate_async"
-    if is_experimental(config) or not config["trainer.use_v1"] or config["trainer.v1.trainer_mode"] != "separate_async":
+    if not (run.is_v1 and run.rollout_pool):
         return
     prompts, mini, steps = map(config.count, (_TRAIN, _MINI, key := f"{_SEPARATE}.parameter_sync_step"))
     if prompts != steps * mini:
@@ -43,7 +30,7 @@ def _separate_async(run: VerlRun) -> Iterator[Finding]:
 
 def _one_step_off(run: VerlRun) -> Iterator[Finding]:
     config, trainer = run.config, "The one-step-off trainer"
-    if is_experimental(config) and not is_fully_async(config):
+    if run.is_experimental and not run.is_fully_async:
         yield from _exactly(config, trainer, {"actor_rollout_ref.hybrid_engine": False})
         yield from _at_least(config, trainer, {"rollout.nnodes": 1, "rollout.n_gpus_per_node": 1})
         if run.trains and config[key := "algorithm.rollout_correction.bypass_mode"]:
@@ -52,7 +39,7 @@ def _one_step_off(run: VerlRun) -> Iterator[Finding]:
 
 def _fully_async(run: VerlRun) -> Iterator[Finding]:
     config, trainer = run.config, "The fully asynchronous trainer"
-    if is_fully_async(config):
+    if run.is_fully_async:
         fixed = {"actor_rollout_ref.hybrid_engine": False, _TRAIN: 0, "data.gen_batch_size": 1, _LOG_PROBS: True}
         yield from _exactly(config, trainer, fixed)
         least = {"async_training.staleness_threshold": 0, "async_training.trigger_parameter_sync_step": 1}

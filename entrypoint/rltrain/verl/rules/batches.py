@@ -6,7 +6,6 @@ from functools import partial
 
 from rlboot.specs.findings import Finding, nearest, problem
 from rltrain.verl.config_keys import ACTOR, REF, ROLLOUT
-from rltrain.verl.rules.asynchronous import is_experimental, is_fully_async
 from rltrain.verl.rules.parallel import CAUSE, megatron_replica
 from rltrain.verl.run import VerlRun
 
@@ -15,7 +14,7 @@ _ACTORS_MINI, _ACTORS_MICRO = f"{ACTOR}.ppo_mini_batch_size", f"{ACTOR}.ppo_micr
 
 
 def _train_batch(run: VerlRun) -> Iterator[Finding]:
-    if is_fully_async(run.config):
+    if run.is_fully_async:
         return  # it takes samples as they come, and has no train batch
     config = run.config
     prompts, n = config.count(_TRAIN), config.count(_N)
@@ -36,7 +35,7 @@ def _train_batch(run: VerlRun) -> Iterator[Finding]:
 def _generation_batch(run: VerlRun) -> Iterator[Finding]:
     config, key = run.config, "data.gen_batch_size"
     is_overridden = config["algorithm.filter_groups.enable"] or config["trainer.v1.sampler.sync_refill_failed_groups"]
-    if is_overridden or is_fully_async(config):
+    if is_overridden or run.is_fully_async:
         return
     if config[key] and (prompts := config.count(_TRAIN)) % (size := config.count(key)):
         fix = nearest(key, size, partial(_divides, prompts), prompts)
@@ -91,7 +90,7 @@ def _mini_batches(run: VerlRun) -> Iterator[Finding]:
 
 def _log_prob_batches(run: VerlRun) -> Iterator[Finding]:
     config, n = run.config, run.config.count(_N)
-    if is_fully_async(config) or not (ranks := _ranks(run, ACTOR)):
+    if run.is_fully_async or not (ranks := _ranks(run, ACTOR)):
         return
     minis = {role: config.count(f"{role}.ppo_mini_batch_size") * n for role in run.trained}
     if any(mini % ranks for mini in minis.values()):
@@ -163,8 +162,7 @@ def _fills(n: int, unit: int, prompts: int) -> bool:
 
 
 def _step_problem(run: VerlRun, message: str, fix: str, *, is_certain: bool = True) -> Finding:
-    is_default_trainer = run.is_default_trainer and not is_experimental(run.config)
-    return problem(message, fix, CAUSE, is_certain=is_certain and is_default_trainer and run.trains)
+    return problem(message, fix, CAUSE, is_certain=is_certain and run.is_default_trainer and run.trains)
 
 
 RULES = (_train_batch, _generation_batch, _micro_batch_keys, _mini_batches, _log_prob_batches, _token_budgets)

@@ -7,7 +7,7 @@ from rlboot.util.wording import count, listing
 from rltrain.verl import datasets
 from rltrain.verl.config_keys import REWARD, ROLLOUT
 from rltrain.verl.datasets import Table
-from rltrain.verl.rules import asynchronous, files
+from rltrain.verl.rules import files
 from rltrain.verl.rules.parallel import CAUSE
 from rltrain.verl.run import VerlRun
 
@@ -32,7 +32,7 @@ def _files(run: VerlRun) -> Iterator[Finding]:
 
 
 def _rows(run: VerlRun) -> Iterator[Finding]:
-    if asynchronous.is_fully_async(run.config):
+    if run.is_fully_async:
         return
     rows, batch = datasets.training_rows(run), run.config.count("data.train_batch_size")
     if rows is not None and rows < batch and run.trains:

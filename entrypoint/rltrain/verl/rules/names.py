@@ -9,7 +9,7 @@ from rlboot.util.wording import listing
 from rltrain.verl import datasets, registries, user_code
 from rltrain.verl.config_keys import ACTOR, ROLLOUT
 from rltrain.verl.registries import Registry
-from rltrain.verl.rules import asynchronous, files
+from rltrain.verl.rules import files
 from rltrain.verl.run import VerlRun
 
 _AGENT, _PARSER = f"{ROLLOUT}.agent.default_agent_loop", f"{ROLLOUT}.multi_turn.format"
@@ -55,7 +55,7 @@ def _looked_up(run: VerlRun) -> dict[str, Registry]:
         (
             "trainer.v1.trainer_mode",
             registries.TRAINERS,
-            config["trainer.use_v1"] and not asynchronous.is_experimental(config),
+            run.is_v1,
         ),
         ("trainer.logger", registries.LOGGERS, True),
         (

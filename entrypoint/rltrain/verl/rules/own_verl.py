@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +14,7 @@ from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.source import SUPPORTED_VERSION, Verl
 from rltrain.verl.trial import imports, process
 
-_SECONDS = 45
+_SECONDS = 120
 _RL_TRAINER = re.compile(r"verl\..+\.(main|main_ppo\w*|\w+_main)")
 _FIX = (
     f"Move your changes to verl {SUPPORTED_VERSION}, add what it lacks with `rlbake build --pip`,"
@@ -23,7 +22,7 @@ _FIX = (
 )
 
 
-def problems(verl: Verl, cluster: ClusterView, program: str, arguments: Sequence[str] = sys.argv) -> Iterator[Finding]:
+def problems(verl: Verl, cluster: ClusterView, program: str, arguments: Sequence[str]) -> Iterator[Finding]:
     """`program` is the trainer's module or file. Its arguments are read as text, since they may not compose."""
     if cluster.nodes or not _is_own(verl):
         return

@@ -17,7 +17,7 @@ from rltrain.verl.trial.failure import Failure
 from rltrain.verl.trial.reward import BIND, CALL, LOAD, RESULT, Reward, Step, attempt
 from rltrain.verl.user_code import RUNTIME_ENV
 
-_SECONDS = 15
+_SECONDS = 30
 _KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _REWARD_MODELS_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
 _TURNS = {"num_turns": 2, "rollout_reward_scores": {}}

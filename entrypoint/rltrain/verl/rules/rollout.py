@@ -5,7 +5,6 @@ from importlib.util import find_spec
 
 from rlboot.specs.findings import Finding, nearest, problem
 from rltrain.verl.config_keys import ACTOR, MODEL, ROLLOUT
-from rltrain.verl.rules import asynchronous
 from rltrain.verl.rules.parallel import CAUSE
 from rltrain.verl.run import VerlRun
 
@@ -41,7 +40,7 @@ def _replicas(run: VerlRun) -> Iterator[Finding]:
     if name != "trtllm" and experts not in (1, tensor * data):
         message = f"{key}={experts} is not {_TENSOR} x {_DATA}."
         yield problem(message, f"Set it to 1 or {tensor * data}.", CAUSE)
-    is_separate = config["trainer.v1.trainer_mode"] == "separate_async" or asynchronous.is_experimental(config)
+    is_separate = run.rollout_pool
     if is_separate or config[f"{ROLLOUT}.disaggregation.enabled"]:
         return  # its replicas have GPUs of their own
     if error := _error_for(run, tensor):
