@@ -42,8 +42,8 @@ class Callback(HydraCallback):
         if (exit_code := launcher.announce(plan)) is not None:
             _leave(exit_code)
         apply_overrides(plan.arguments[len(arguments) :], config)
-        self._plan, sys.exit = plan, self._noting_the_code(sys.exit)
-        atexit.register(self._end_from_inside)
+        self._plan, sys.exit = plan, self._noticing(sys.exit)
+        atexit.register(lambda: self._end(self._exit_code))
         threading.Thread(target=plan.watch, daemon=True).start()
 
     def on_multirun_start(self, config: Any, **_unused: object) -> None:
@@ -65,16 +65,16 @@ class Callback(HydraCallback):
             os.environ.pop(LAUNCHED, None)
         return exit_code
 
-    def _end_from_inside(self) -> None:
-        """Hydra calls no callback for a main that ends with sys.exit."""
-        self._end(self._exit_code)
+    def _noticing(self, leave: Callable[[Any], NoReturn]) -> Any:
+        """Hydra calls no callback for a main that ends with sys.exit, and by `atexit` no export can start threads."""
 
-    def _noting_the_code(self, leave: Callable[[Any], NoReturn]) -> Any:
-        def noting(code: Any = None) -> NoReturn:
-            self._exit_code = code if isinstance(code, int) else int(code is not None)
+        def leave_noticed(code: Any = None) -> NoReturn:
+            if threading.current_thread() is threading.main_thread():
+                self._exit_code = code if isinstance(code, int) else int(code is not None)
+                code = code if self._exit_code else self._end(0) or code
             leave(code)
 
-        return noting
+        return leave_noticed
 
 
 def _main_to_follow(config: Any) -> Main | None:

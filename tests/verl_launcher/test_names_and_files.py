@@ -156,4 +156,5 @@ def test_what_an_asynchronous_trainer_asserts(run_with, own_keys, changes, fix):
 
 
 def test_the_fully_asynchronous_trainer_needs_no_train_batch(run_with):
-    assert rules.apply(run_with(f"{APART} data.gen_batch_size=1 data.train_batch_size=0", FULLY_ASYNC)) == []
+    findings = rules.apply(run_with(f"{APART} data.gen_batch_size=1 data.train_batch_size=0", FULLY_ASYNC))
+    assert [finding.check for finding in findings] == ["cluster"]  # which has no node for the rollout
