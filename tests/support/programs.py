@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+from support import forked
+
 ROOT = Path(__file__).parents[2]
 RLBAKE = [sys.executable, "-m", "rlbake"]
 
@@ -18,7 +20,11 @@ def run(*command, timeout=300, **options):
 
 def rlbake(*arguments, env=None, cwd=ROOT / "tests", **options):
     """Away from any rlbake.toml that a developer keeps in the checkout."""
-    return run(*RLBAKE, *arguments, env={**os.environ, **(env or {})}, cwd=cwd, **options)
+    needs_a_new_python = options or any(name.startswith("PYTHON") for name in env or {})
+    env = {name: str(value) for name, value in {**os.environ, **(env or {})}.items()}
+    if needs_a_new_python:
+        return run(*RLBAKE, *arguments, env=env, cwd=cwd, **options)
+    return forked.rlbake([str(word) for word in arguments], env, cwd)
 
 
 def rlboot(*arguments, env=None, **options):
