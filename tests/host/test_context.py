@@ -59,3 +59,11 @@ def test_dockerignore_minds_case_and_can_keep_a_file_in_an_ignored_folder(tmp_pa
 def test_a_model_that_is_baked_is_not_copied_again_with_the_code(tmp_path):
     tree(tmp_path, "train.py", "my model/config.json")
     assert select(tmp_path, [tmp_path / "my model", tmp_path]).paths == ["train.py"]
+
+
+def test_shell_scripts_from_windows_are_named(tmp_path, capsys):
+    src = tree(tmp_path / "src", "unix.sh")
+    for name in ("vars.sh", "launch", "train.py"):
+        (src / name).write_bytes(b"#!/bin/sh\r\n" if name == "launch" else b"N=2\r\n")
+    staged(tmp_path / "context", src)
+    assert "UTF-16: launch, vars.sh." in " ".join(capsys.readouterr().err.split())

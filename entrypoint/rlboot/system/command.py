@@ -1,20 +1,23 @@
 """From the container's arguments to the command that is the job."""
 
-import atexit
-import codecs
 import os
+import re
 import shlex
 import shutil
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rlboot.specs import folders
 from rlboot.specs.verdict import UsageError
+from rlboot.system import windows_text
 from rlboot.system.procfs import SHELLS
-from rlboot.system.scripts import LARGEST_SCRIPT, script_place, script_text
+from rlboot.system.scripts import LARGEST_SCRIPT, calls_in, script_place
 from rlboot.util.lines import decoded
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+# Within a word's value, as in url=http://host?a=1&b=2 or stop=<eos>, only what no value would hold.
+_SHELL_SYNTAX = re.compile(r"(?:^|\s)[^\s=]*?([;&|<>]+)|(&&|\|\||\$\(|`|[;&|](?=\s|$))")
 
 
 def resolve(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
@@ -27,11 +30,23 @@ def resolve(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
             "There is no job to run.",
             "Give a command, as in `docker run IMAGE grpo.sh`, or set TRAIN_SCRIPT. `rlboot --help` says more.",
         )
+    return _startable([*([script] if find(script) else _split(script)), *arguments[1:]], "TRAIN_SCRIPT")
+
+
+def _split(train_script: str) -> list[str]:
+    """No shell reads it, so `prepare && train` would be one program with two arguments."""
+    text = re.sub(r"\\\r?\n", "", train_script)
     try:
-        words = [script] if find(script) else shlex.split(script)
+        words = shlex.split(text)
     except ValueError as error:
         raise UsageError(f"TRAIN_SCRIPT is not a command: {str(error).lower()}.", "Close its quotes.") from error
-    return _startable([*words, *arguments[1:]], "TRAIN_SCRIPT")
+    bare, fix = _QUOTED.sub("_", text), """Write TRAIN_SCRIPT="bash -c '…'", or put the commands in a script."""
+    if syntax := _SHELL_SYNTAX.search(bare):
+        raise UsageError(f"TRAIN_SCRIPT has an unquoted {syntax[1] or syntax[2]}, but no shell reads it.", fix)
+    starts = re.findall(r"(\S+)\s*\n\s*(\S+)", bare)
+    if any(not last.startswith("-") and (shutil.which(first) or first.endswith(".sh")) for last, first in starts):
+        raise UsageError("TRAIN_SCRIPT has commands on several lines, but no shell reads it.", fix)
+    return words
 
 
 def _startable(words: list[str], source: str) -> list[str]:
@@ -42,11 +57,28 @@ def _startable(words: list[str], source: str) -> list[str]:
             "Correct the name, or put the file in the image with `rlbake build --src`.",
         )
     try:
-        if program.name in SHELLS and (place := script_place(words)) and script_text(words[place]):
-            return [*words[:place], str(_as_unix_text(Path(words[place]))), *words[place + 1 :]]
-        return [*_launcher(program), *words[1:]]
+        mended = _with_its_script_mended(words)
+        job = mended if program.name in SHELLS else [*_launcher(program), *mended[1:]]
+        windows_text.check_scripts_called_by(job)
+        return job
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", "Make it readable.") from error
+
+
+def _with_its_script_mended(words: list[str]) -> list[str]:
+    """The one that a shell is given, or that stands behind `env`, `nohup` and their kin."""
+    inner = next((list(call.words) for call in calls_in(words)), words)
+    before = words[: -len(inner)]
+    if [*before, *inner] != words:
+        return words
+    if Path(inner[0]).name not in SHELLS:
+        script = find(inner[0]) if before else None
+        return [*before, *_launcher(script), *inner[1:]] if script and windows_text.needs_mending(script) else words
+    if place := script_place(inner):
+        inner[place] = windows_text.mended(inner[place])
+    elif place := next((n + 1 for n, word in enumerate(inner[:-1]) if re.fullmatch(r"-[a-z]*c[a-z]*", word)), 0):
+        inner[place] = inner[place].replace("\r\n", "\n")
+    return [*before, *inner]
 
 
 def find(name: str) -> Path | None:
@@ -58,7 +90,8 @@ def find(name: str) -> Path | None:
 
 def _launcher(program: Path) -> list[str]:
     """How to start a file that may lack a shebang or a run bit, or may have been saved on Windows."""
-    content = _beginning(program)
+    with program.open("rb") as file:
+        content = file.read(LARGEST_SCRIPT)
     if content.startswith(b"\x7fELF"):
         return [str(program)]
     first_line = decoded(content).partition("\n")[0].strip()
@@ -67,24 +100,4 @@ def _launcher(program: Path) -> list[str]:
     else:
         interpreter = [sys.executable if program.suffix.lower() == ".py" else shutil.which("bash") or "sh"]
     is_shell = any(Path(word).name in SHELLS for word in " ".join(interpreter).split())
-    return [*interpreter, str(_as_unix_text(program) if is_shell else program)]
-
-
-def _as_unix_text(script: Path) -> Path:
-    """The script itself, or a copy without the BOM and the CRLFs that a shell cannot read."""
-    content = _beginning(script)
-    first_line = content.partition(b"\n")[0]
-    if not first_line.endswith(b"\r") and not content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
-        return script
-    # Beside the original if possible, so that the script still finds its neighbours.
-    folder = script.parent if os.access(script.parent, os.W_OK) else None
-    handle, name = tempfile.mkstemp(prefix=".", suffix=f".{script.name}", dir=folder)
-    atexit.register(Path(name).unlink, missing_ok=True)
-    with os.fdopen(handle, "wb") as copy:
-        copy.write(decoded(script.read_bytes()).replace("\r\n", "\n").encode(errors="surrogateescape"))
-    return Path(name)
-
-
-def _beginning(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(LARGEST_SCRIPT)
+    return [*interpreter, windows_text.mended(str(program)) if is_shell else str(program)]

@@ -16,6 +16,7 @@ from rlbake.image import locks, render, staged, targets
 from rlbake.image.extras import Extras, sources
 from rlbake.image.targets import Target
 from rlbake.paths import ROOT
+from rlboot.system import windows_text
 from rlboot.util.wording import count, listing
 
 _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
@@ -88,6 +89,12 @@ def _stage_folder(src: Path, destination: Path, baked_elsewhere: Iterable[Path] 
     if selection.stray_links:
         say(
             f"These links point outside {src}, and will be broken in the image: {listing(selection.stray_links)}",
+            "yellow",
+        )
+    if from_windows := [str(file.relative_to(src)) for file in files if windows_text.needs_mending(file)]:
+        say(
+            f"These shell scripts have Windows line endings (CRLF), a BOM or UTF-16: {listing(from_windows)}. "
+            "rlboot mends the job's own script, but none that it calls. Convert them with dos2unix.",
             "yellow",
         )
     destination.mkdir(parents=True)
