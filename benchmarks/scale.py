@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from benchmarks.table import Row, Target
 from rlbake.errors import RlbakeError
-from rlboot import preflight
+from rlboot import preflight, runtimes
 from rlboot.agent import life
 from rlboot.agent.head import Head
 from rlboot.link import topics
@@ -68,7 +68,8 @@ def _print_usage() -> None:
 
 async def _be_the_head(size: int) -> int:
     node = Node(["true"], Cluster(size, 0, _HOST, platform="manual"), Settings.read(os.environ), Processes(), Signals())
-    verdict = await life.live(node, Head(node, size), _RuntimeWithNoJob)
+    runtimes.RUNTIMES["ray"] = _RuntimeWithNoJob
+    verdict = await life.live(node, Head(node, size))
     _print_usage()
     return verdict.exit_code
 
@@ -76,7 +77,7 @@ async def _be_the_head(size: int) -> int:
 async def _be_a_worker(facts: Facts, size: int, settings: Settings) -> None:
     dialer = Dialer(_HOST, Membership("", size), settings, lambda address: replace(facts, address=address))
     channel = await dialer.join()
-    channel.post(topics.PREPARED, True)
+    channel.post(topics.PREPARED, "ray")
     await channel.hear_unless_lost(topics.VERDICT)
     channel.post(topics.STOPPED, topics.Summary())
     await channel.hear_unless_lost(_DECISION)

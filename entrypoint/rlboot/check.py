@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rlboot import probes, trainers
+from rlboot import probes, runtimes, trainers
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.specs import events, folders
 from rlboot.specs.check import COMMAND, unchecked
@@ -49,7 +49,7 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         history = History(Path(scratch, "events.jsonl"))
         own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
         env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own, "RLBOOT_OUTPUT": scratch}
-        if trainer.runtime == "torchrun":
+        if runtimes.choose(trainer, Settings.read(env), job) == "torchrun":
             return _under_torchrun(trainer, job, env, history, [gpus] * nodes)
         return _capture(job, env, history)
 

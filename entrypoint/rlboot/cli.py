@@ -156,7 +156,7 @@ def _smoke(options: argparse.Namespace) -> int:
     """Prove the image. For the cpu and gpu tiers, start it on every node, as you would a job."""
     is_inside_a_job = "RLBOOT_GPU_NODES" in os.environ
     if options.tier != "static" and not is_inside_a_job:
-        os.environ["RLBOOT_REHEARSE"] = str(int(options.tier == "cpu"))
+        os.environ |= {"RLBOOT_REHEARSE": str(int(options.tier == "cpu")), "RLBOOT_RUNTIME": ""}  # the trainer's own
         return boot(
             [sys.executable, "-I", "-m", "rlboot", "smoke", f"--tier={options.tier}", *["--json"] * options.json]
         )

@@ -58,6 +58,7 @@ class Node:
             output_error=(error := write_error(self.output)) and f"{self.output}: {error}",
         )
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
+        self.has_run_setup = False
         self._is_prepared = False
 
     async def find_gpus(self) -> None:
@@ -81,6 +82,7 @@ class Attempt:
     def __init__(self, node: Node, number: int) -> None:
         self.node, self.number, self.rank = node, number, node.cluster.rank
         self.env: dict[str, str] = {}  # of every child. Each step adds what it has learned.
+        self.runtime = ""  # its name, once the job's command is known
         self.workers: tuple[Facts, ...] = ()  # known only to the head
         self.gathered = asyncio.Event()
         self.phases = Phases()

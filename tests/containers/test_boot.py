@@ -67,3 +67,19 @@ def test_on_tractorun_the_head_is_asked_of_its_library(slim, tmp_path):
             cluster.start(rank, "printenv", "RLBOOT_HEAD", env=env, options=[f"--volume={tmp_path}:/job:ro"])
         assert cluster.exit_codes() == [0, 0]
         assert cluster.log(0).startswith("algo-1\n")
+
+
+@pytest.mark.long
+def test_rays_workers_see_what_setup_installed_where_torchrun_is_the_default(slim, tmp_path):
+    (tmp_path / "image.json").write_text('{"trainer": "trl"}')
+    setup = 'folder=$(python -m site --user-site); mkdir -p $folder; echo "RANK = $RLBOOT_RANK" >$folder/made.py'
+    job = (
+        "import ray; ray.init(); ask = ray.remote(lambda: __import__('made').RANK)\n"
+        "places = [{f'node:{node[\"NodeManagerAddress\"]}': 0.01} for node in ray.nodes()]\n"
+        "print('ranks:', sorted(ray.get([ask.options(resources=place).remote() for place in places])))"
+    )
+    options = ["--user=4242", f"--volume={tmp_path}/image.json:/opt/rlbake/image.json:ro"]  # a user with no HOME
+    with Cluster(slim, size=2) as cluster:
+        cluster.start_all("python", "-c", job, env={"RLBOOT_RUNTIME": "ray", "RLBOOT_SETUP": setup}, options=options)
+        assert cluster.exit_codes() == [0, 0]
+        assert "ranks: [0, 1]" in cluster.log(0)

@@ -12,7 +12,6 @@ from rlboot.agent import environment, life
 from rlboot.agent.head import Head
 from rlboot.agent.worker import Worker
 from rlboot.platforms import Cluster, Surroundings, discover, platform_of, tractorun
-from rlboot.runtimes.attached import AttachedRuntime
 from rlboot.specs import report as reports
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, UsageError, Verdict, VerdictError
@@ -60,12 +59,16 @@ async def _make_node(arguments: Sequence[str], processes: Processes, signals: Si
 
 
 async def _live(node: Node) -> Verdict:
-    cluster, runtime = node.cluster, runtimes.of(node)
-    if runtime is AttachedRuntime:  # the other nodes are not rlboot's
-        return await life.live(node, Head(node, nodes=1), runtime)
+    cluster = node.cluster
+    if node.settings.sidecar_port and not node.settings.sidecar:
+        say("warning: RLBOOT_SIDECAR_PORT is set without RLBOOT_SIDECAR, so nothing waits for that port")
+    if runtimes.is_attached(node):  # the other nodes are not rlboot's
+        if node.settings.setup or node.settings.sidecar:
+            say("warning: RLBOOT_SETUP and RLBOOT_SIDECAR run only here, and not on the nodes of RAY_ADDRESS")
+        return await life.live(node, Head(node, nodes=1))
     role, part = (Worker, "worker") if cluster.rank else (Head, "head")
     say(f"{node.facts.label} of {cluster.nodes}, {part}, on the {cluster.platform} platform")
-    return await life.live(node, role(node, cluster.nodes or 1), runtime)
+    return await life.live(node, role(node, cluster.nodes or 1))
 
 
 def require_a_temporary_folder() -> None:

@@ -42,13 +42,13 @@ class Head:
         )
         for peer in hub.peers.values():
             attempt.background(_watch(attempt, peer))
+        attempt.background(self._announce_everyone())
         if attempt.number == 1:
             await self._listen()
             await self._node.find_gpus()
 
-    async def gather(self, attempt: Attempt) -> None:
+    async def await_everyone(self, attempt: Attempt) -> None:
         settings = self._node.settings
-        _ = attempt.job  # a command that cannot start is refused now, and not when every node has come
         try:
             with attempt.reminding(lambda: f"still waiting for {self._missing()}"):
                 await within(settings.join_timeout, self._hub.complete.wait())
@@ -56,7 +56,12 @@ class Head:
             message = f"The head waited {settings.join_timeout:g} s for {self._missing()}, which never joined."
             fix = f"Check that each started and can reach port {settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
             raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
-        await self._hub.await_all(topics.PREPARED)
+
+    async def gather(self, attempt: Attempt) -> None:
+        _ = attempt.job  # a command that cannot start is refused now, and not when every node has come
+        await self.await_everyone(attempt)
+        for peer in self._hub.peers.values():
+            await _await_prepared(attempt, peer)
         attempt.workers = self._hub.members
         attempt.gathered.set()
 
@@ -113,7 +118,7 @@ class Head:
         return is_written
 
     def _may_try_again(self, attempt: Attempt, verdict: Verdict) -> bool:
-        """After the death of Ray or of a server, as long as every node is still there."""
+        """After the death of Ray, a server or a sidecar, as long as every node is still there."""
         node = self._node
         has_all_nodes = not self._hub.missing() and not any(
             peer.channel.loss.done() for peer in self._hub.peers.values()
@@ -133,6 +138,10 @@ class Head:
             remark = f"Shortly before, the link to {peers[rank].facts.label} had been silent for {gaps[rank]:.0f} s."
             verdict = verdict.plus(remark, "Check that node and the network.")
         return verdict
+
+    async def _announce_everyone(self) -> None:
+        await self._hub.complete.wait()
+        self._hub.announce(topics.EVERYONE, True)
 
     async def _listen(self) -> None:
         if self._nodes == 1:
@@ -161,6 +170,15 @@ class Head:
 
     def _missing(self) -> str:
         return listing([node_label(rank, self._node.cluster.host(rank)) for rank in self._hub.missing()])
+
+
+async def _await_prepared(attempt: Attempt, peer: Peer) -> None:
+    with attempt.reminding(lambda: f"still waiting for {peer.facts.label} to get its code, setup and sidecar ready"):
+        theirs = await peer.channel.hear(topics.PREPARED)
+    if theirs != attempt.runtime:
+        message = f"The runtime is {attempt.runtime} on the head, but {theirs} on {peer.facts.label}."
+        fix = "Give every node the same RLBOOT_RUNTIME, the same command and the same code."
+        raise VerdictError(Outcome.REFUSED.because(message, fix))
 
 
 async def _watch(attempt: Attempt, peer: Peer) -> None:

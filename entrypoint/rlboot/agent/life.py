@@ -1,26 +1,30 @@
 """A node's whole life. The head and the workers take the same steps, each in its own role."""
 
 from rlboot import runtimes
-from rlboot.agent import environment
+from rlboot.agent import environment, setup, sidecar
 from rlboot.agent.role import Role
 from rlboot.specs.verdict import Verdict
 from rlboot.state import Attempt, Node
 from rlboot.supervisor import Supervisor
 
 
-async def live(node: Node, role: Role, make_runtime: runtimes.Factory) -> Verdict:
+async def live(node: Node, role: Role) -> Verdict:
     number = 1
     while True:
         async with Attempt(node, number) as attempt:  # leaving it ends every process that it started
-            supervisor = Supervisor(attempt)
-            runtime = make_runtime(attempt, supervisor)
+            supervisor, runtime = Supervisor(attempt), None
 
             # A lost node, a signal or an error anywhere cuts this block short, and is the verdict.
             async with attempt.until_verdict():
                 with attempt.phases.timing("gather"):
                     await role.connect(attempt)
                     await node.prepare()
+                    if node.settings.setup or node.settings.sidecar:
+                        await role.await_everyone(attempt)  # so that all hear of it if either fails at once
+                        await setup.run(attempt)
+                        await sidecar.start(attempt)
                     attempt.env = environment.of_attempt(attempt)
+                    runtime = runtimes.make(attempt, supervisor)
                     starting = attempt.background(runtime.start())  # it need not wait for the slowest node
                     await role.gather(attempt)
                 await starting
@@ -28,7 +32,7 @@ async def live(node: Node, role: Role, make_runtime: runtimes.Factory) -> Verdic
                     attempt.decide(await role.confirm(attempt, ending))
 
             verdict = await role.agree(attempt)
-            was_idle = await runtime.stop(verdict)
+            was_idle = await runtime.stop(verdict) if runtime else False
             decision = await role.conclude(attempt, verdict, supervisor, was_idle)
         if not decision.tries_again:
             return decision.report.verdict

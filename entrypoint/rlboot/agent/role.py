@@ -17,6 +17,9 @@ class Role(Protocol):
     async def connect(self, attempt: Attempt) -> None:
         """Open the link if it is not open yet, and watch it for this attempt."""
 
+    async def await_everyone(self, attempt: Attempt) -> None:
+        """Returns when every node has joined."""
+
     async def gather(self, attempt: Attempt) -> None:
         """The head waits until every worker is prepared, and a worker says that it is."""
 

@@ -40,9 +40,13 @@ class Worker:
         for duty in (_await_the_verdict, _answer_the_roll_call, _send_stacks):
             attempt.background(duty(attempt, self._channel))
 
+    async def await_everyone(self, attempt: Attempt) -> None:
+        if self._channel:
+            await self._channel.hear(topics.EVERYONE)
+
     async def gather(self, attempt: Attempt) -> None:
         if self._channel:
-            self._channel.post(topics.PREPARED, True)
+            self._channel.post(topics.PREPARED, attempt.runtime)
         attempt.gathered.set()
 
     async def confirm(self, attempt: Attempt, ending: Verdict) -> Verdict:

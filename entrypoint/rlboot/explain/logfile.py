@@ -18,6 +18,7 @@ from rlboot.specs.verdict import UsageError
 from rlboot.util.lines import LineBlocks
 
 _CHUNK = 256 * 1024
+_SIDECARS_LINE = re.compile(rb"\(sidecar\) [^\n]*")  # its errors are not the job's
 _UNKNOWN = """\
 cause     unknown: the log shows none of the known causes of failure
 next      Run explain on the head node's complete log, or look for the first traceback in that log."""
@@ -29,7 +30,7 @@ def explain_file(name: str) -> Explanation | None:
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
             for chunk in _as_utf8(_decompressed(file)):
-                explainer.read(lines.feed(chunk))
+                explainer.read(_SIDECARS_LINE.sub(b"", lines.feed(chunk)))
     except OSError as error:
         raise UsageError(
             f"Cannot read {name}: {error.strerror}.", "Give a log file, or - for standard input."

@@ -21,7 +21,8 @@ class Decision:
     tries_again: bool = False
 
 
-PREPARED = Topic("prepared", bool)  # worker: I have the job's code and packages, and nothing of an earlier attempt
+EVERYONE = Topic("everyone", bool)  # head: every node has joined
+PREPARED = Topic("prepared", str)  # worker: my code, packages and sidecar are ready for this runtime
 ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
 STALL = Topic("stall", bool)  # head: the job has gone silent; send your processes' stacks
 STACKS = Topic("stacks", str)  # worker: here they are

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from rlboot.specs.verdict import Verdict
 from rlboot.state import Attempt
+from rlboot.system.network import LOOPBACK
 
 
 class Runtime(Protocol):
@@ -21,9 +22,8 @@ class Runtime(Protocol):
 
 
 def node_variables(attempt: Attempt) -> dict[str, str]:
-    """Once the node knows its own address."""
     cluster = attempt.node.cluster
-    head = cluster.head or attempt.node.facts.address
+    head = cluster.head or attempt.node.facts.address or LOOPBACK
     return {"RLBOOT_NODES": str(cluster.nodes or 1), "RLBOOT_RANK": str(attempt.rank), "RLBOOT_HEAD": head}
 
 

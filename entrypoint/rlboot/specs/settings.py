@@ -44,6 +44,12 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _runtime(text: str) -> str:
+    if text.lower() not in ("ray", "torchrun"):
+        raise ValueError("ray or torchrun")
+    return text.lower()
+
+
 def _words(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
@@ -68,6 +74,20 @@ class Settings:
     job: str | None = _setting(
         None, str, "A name for the job. Nodes of another job are refused.", shown="the platform's"
     )
+    runtime: str | None = _setting(
+        None,
+        _runtime,
+        "`ray` runs the job once, on the head. `torchrun` runs it on every node.",
+        shown="by the image and the command",
+    )
+    setup: str | None = _setting(
+        None, str, "A shell command that every node runs once, before its runtime starts.", shown="none"
+    )
+    sidecar: str | None = _setting(None, str, "A shell command that runs on every node, beside the job.", shown="none")
+    sidecar_port: int | None = _setting(
+        None, _port, "The sidecar's TCP port. The job starts when it is open on every node.", shown="none"
+    )
+    sidecar_timeout: float = _setting(1800, _seconds(1), "Seconds to wait for the sidecar's port.")
     join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes.")
     lost_timeout: float = _setting(60, _seconds(2), "Seconds without a heartbeat after which a node is lost.")
     stall_timeout: float | None = _setting(
@@ -78,7 +98,9 @@ class Settings:
     )
     stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
     restarts: int = _setting(
-        0, _whole, "How often the job is tried again, on the same nodes, after Ray or the vLLM server has died."
+        0,
+        _whole,
+        "How often the job is tried again, on the same nodes, after Ray, the vLLM server or a sidecar has died.",
     )
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
@@ -99,7 +121,7 @@ class Settings:
     server_port: int = _setting(8000, _port, "TRL: the server's HTTP port.")
     server_peer_port: int = _setting(29501, _port, "TRL: where the nodes of one server meet, on the first of them.")
     sync_port: int = _setting(51216, _port, "TRL: the head's port for sending weights to the server.")
-    trainer_port: int = _setting(29500, _port, "TRL: where torchrun's nodes meet, on the head.")
+    trainer_port: int = _setting(29500, _port, "Where torchrun's nodes meet, on the head.")
 
     @classmethod
     def read(cls, env: Mapping[str, str]) -> "Settings":

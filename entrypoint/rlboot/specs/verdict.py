@@ -10,7 +10,7 @@ class Outcome(Enum):
     BAD_USAGE = 64, "bad usage, setting or platform environment"
     REFUSED = 65, "refused by preflight: the job could not have worked"
     NOT_FORMED = 69, "the cluster did not form"
-    LOST = 70, "a node was lost, or Ray or the vLLM server died on one"
+    LOST = 70, "a node was lost, or Ray, the vLLM server or a sidecar died on one"
     NOT_EXPORTED = 74, "a model was due, and none was exported"
     STALLED = 75, "the job went silent"
     STOPPED = 143, "stopped from outside"

@@ -80,8 +80,9 @@ async def _diagnose(
 
 async def _pending_demands(attempt: Attempt) -> list[str]:
     """What the job waits for Ray to give it, which is also saved."""
-    if (node := attempt.node).trainer.runtime != "ray":
+    if attempt.runtime == "torchrun":
         return []
+    node = attempt.node
     answer = (await probes.run(node.processes, attempt.env, stacks.SECONDS_ALLOWED, "demands")).answer
     listed = (answer or ["None."]) if isinstance(answer, list) else ["Ray did not answer."]
     save_or_warn(node.output / _FOLDER / "ray-demands.txt", "\n".join(listed) + "\n")

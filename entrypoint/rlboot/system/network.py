@@ -12,6 +12,7 @@ _AMAZON, _EFA = "0x1d0f", "0xefa"  # its PCI vendor, and how the id of each gene
 # Where AWS's installer puts the plug-in, and has put it, and where builds from source go.
 _PLUG_IN_FOLDERS = ("opt/amazon/*ofi-nccl/lib*", "opt/aws-ofi-nccl/**/lib", "usr/local/lib")
 _SIOCGIFADDR = 0x8915
+_LISTEN = "0A"  # a socket's state
 LOOPBACK = "127.0.0.1"
 
 
@@ -73,6 +74,15 @@ def is_free(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def is_listening(port: int) -> bool:
+    """On any of this node's addresses. Unlike a trial connection, asking leaves no trace in the server."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), Path("/proc/net", table).open() as rows:
+            if any(row[3] == _LISTEN and row[1].endswith(f":{port:04X}") for row in map(str.split, rows)):
+                return True
+    return False
 
 
 def endpoint(host: str, port: int) -> str:

@@ -107,6 +107,10 @@ class Processes:
         others = self._sessions - {session}
         return [process for process in self._children(procfs.living()) if process.session not in others]
 
+    def claim_orphans(self) -> None:
+        """Take all that is running now as rlboot's own, so that `roots_of` gives none of it to a later child."""
+        self._sessions.update(process.session for process in self.descendants())
+
     async def end(self, session: int | None, first: signal.Signals, grace: float) -> None:
         """Signal a session (or all descendants), wait up to `grace` seconds, then kill what is left."""
         signal_groups(self.descendants(session), first)

@@ -8,10 +8,11 @@ from typing import Protocol
 
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
+from rlboot.system.scripts import calls_in, script_in, script_text
 
 
 class Trainer(Protocol):
-    # What ties the nodes together: "ray", on which the job runs once, or "torchrun", under which it runs on each.
+    # What its jobs usually run on: "ray", where the job runs once, or "torchrun", where it runs on each node.
     runtime: str = "ray"
     # What the trainer prints on a timer, even when it is stuck. Its one group holds what changes with progress.
     status_line: re.Pattern[bytes] | None = None
@@ -31,6 +32,9 @@ class Trainer(Protocol):
     def is_started_by(self, command: Sequence[str]) -> bool:
         """Whether the command surely starts this trainer."""
         return False
+
+    def runtime_for(self, command: Sequence[str]) -> str:
+        return self.runtime
 
     def on_each_node(self, command: Sequence[str]) -> list[str]:
         """What a node runs for that job, under torchrun's runtime."""
@@ -72,4 +76,13 @@ class Trainer(Protocol):
 
 
 class NoTrainer(Trainer):
-    """A plain Ray job."""
+    """A job that rlboot knows nothing about."""
+
+
+def text_of(command: Sequence[str]) -> str:
+    """The command, and the user's own scripts that it leads to, without comments."""
+    named = [*command[:4]]
+    for call in calls_in(command):
+        named += call.words[1:2] if call.words[0] in ("source", ".") else [script_in(call.words) or ""]
+    own = "\n".join(script_text(word) for word in dict.fromkeys(named) if Path(word).name != "trl-grpo.sh")
+    return re.sub(r"(?m)(^|\s)#.*", "", own) + "\n" + " ".join(command)

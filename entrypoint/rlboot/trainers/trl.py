@@ -8,8 +8,8 @@ from types import MappingProxyType
 
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
-from rlboot.system.scripts import calls_in, script_in, script_text, split_env
-from rlboot.trainers.base import Trainer
+from rlboot.system.scripts import calls_in, script_text, split_env
+from rlboot.trainers.base import Trainer, text_of
 from rlboot.util.lines import lines_with
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
@@ -49,7 +49,7 @@ class Trl(Trainer):
         self._bar = self._step = 0
 
     def is_started_by(self, command: Sequence[str]) -> bool:
-        return "--help" not in command and bool(_TRAINS.search(_text_of(command)))
+        return "--help" not in command and bool(_TRAINS.search(text_of(command)))
 
     def on_each_node(self, command: Sequence[str]) -> list[str]:
         """A script in Python is one rank's program. Any other command starts torchrun itself, if it wants to."""
@@ -57,7 +57,7 @@ class Trl(Trainer):
         return ["torchrun", "--no-python", *command] if _ONE_RANK.match(words) else list(command)
 
     def served_model(self, command: Sequence[str], env: Mapping[str, str], settings: Settings) -> str | None:
-        text = _text_of(command)
+        text = text_of(command)
         would_call = _CALLS_A_SERVER.search(text) and not _DOES_WITHOUT.search(text)
         if not (would_call if settings.server_gpus is None else settings.server_gpus):
             return None
@@ -99,13 +99,6 @@ class Trl(Trainer):
 
     def speaks_in(self, output: bytes) -> bool:
         return b"'reward': " in output
-
-
-def _text_of(command: Sequence[str]) -> str:
-    """The command, and the user's own scripts that it leads to, without comments."""
-    named = [*command[:4], *(script_in(call.words) or "" for call in calls_in(command))]
-    own = "\n".join(script_text(word) for word in dict.fromkeys(named) if Path(word).name != "trl-grpo.sh")
-    return re.sub(r"(?m)(^|\s)#.*", "", own) + "\n" + " ".join(command)
 
 
 def _number(line: str, key: str) -> float:

@@ -9,11 +9,16 @@ from types import MappingProxyType
 
 from rlboot.specs.report import Step
 from rlboot.system.scripts import Call, calls_in, script_in
-from rlboot.trainers.base import Trainer
+from rlboot.trainers.base import Trainer, text_of
 from rlboot.util.lines import lines_with, plain
 
 _RECIPES = ("grpo.sh", "ppo.sh")
 _MODULE = "verl.trainer.main_ppo"
+_SFT = re.compile(r"verl[./]trainer[./]sft_trainer\b")
+_NEEDS_RAY = re.compile(
+    r"actor_rollout_ref|main_ppo|\b(grpo|ppo)\.sh|sft_trainer_ray|-m +\S+\.main(_\w+)?\b"
+    r"|\bray (job|start)\b|\b(import|from) ray\b"
+)
 _REWARD_KEY = "critic/score/mean:"
 _METRICS = {
     "step": "training/global_step",
@@ -42,7 +47,7 @@ _CHECKS = {
 _STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
 _NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
 # Step lines come on stdout. The controller's log lines come on stderr, as its progress bar will.
-_VOICE = (_REWARD_KEY.encode(), b"Training Progress")
+_VOICE = (_REWARD_KEY.encode(), b"Training Progress", b" train/loss:")
 _CONTROLLERS_LOG = re.compile(rb"\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO|WARNING):")
 _REWARD_ACTOR = "ray::RewardLoopWorker"
 # verl calls a reward function from its reward manager, by way of one wrapper for the user's own.
@@ -63,7 +68,13 @@ class Verl(Trainer):
     at_a_crash = (b"error executing job with overrides", b"hydra_full_error=")
 
     def is_started_by(self, command: Sequence[str]) -> bool:
-        return not _only_prints(command) and any(map(_starts_the_trainer, calls_in(command)))
+        calls = calls_in(command)
+        return not _only_prints(command) and any(_starts_the_trainer(call) or _starts_sft(call) for call in calls)
+
+    def runtime_for(self, command: Sequence[str]) -> str:
+        """verl's SFT trainer runs under torchrun. A script that may also need Ray keeps it."""
+        text = text_of(command)
+        return "torchrun" if _SFT.search(text) and not _NEEDS_RAY.search(text) else self.runtime
 
     def cpus_needed(self, gpus: int) -> int:
         return CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1
@@ -136,6 +147,11 @@ def _starts_the_trainer(call: Call) -> bool:
     is_the_module = call.program.startswith("python") and f"-m {_MODULE} " in f"{' '.join(call.words[:5])} "
     is_the_file = script.endswith("verl/trainer/main_ppo.py")
     return (is_the_module or is_the_file or Path(script).name in _RECIPES) and not _only_prints(call.words)
+
+
+def _starts_sft(call: Call) -> bool:
+    is_torchrun = call.program == "torchrun" or "torch.distributed.run" in call.words[:4]
+    return is_torchrun and any(map(_SFT.search, call.words)) and not _only_prints(call.words)
 
 
 def _only_prints(words: Sequence[str]) -> bool:

@@ -54,12 +54,16 @@ def heads_in(answer: object) -> tuple[int, int] | None:
 def trainer_variables(plan: Plan, share: Share, settings: Settings) -> dict[str, str]:
     """torchrun reads each of its options from PET_*, so a bare `torchrun train.py` joins the cluster."""
     trainers = plan.layout.trainers
+    cluster = {
+        "NNODES": len(trainers),
+        "NODE_RANK": trainers.index(share),
+        "MASTER_ADDR": plan.addresses[0],
+        "MASTER_PORT": settings.trainer_port,
+    }
     variables = {
-        "PET_NNODES": len(trainers),
-        "PET_NODE_RANK": trainers.index(share),
+        **cluster,  # the names that scripts give to torchrun's flags
+        **{f"PET_{name}": value for name, value in cluster.items()},
         "PET_NPROC_PER_NODE": len(share.trains),
-        "PET_MASTER_ADDR": plan.addresses[0],
-        "PET_MASTER_PORT": settings.trainer_port,
         "RLBOOT_TRAINER_RANKS": plan.layout.ranks,
     }
     if plan.layout.servers:

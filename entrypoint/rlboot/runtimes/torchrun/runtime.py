@@ -106,6 +106,8 @@ class TorchrunRuntime:
             gpus = [len(each.trains) for each in plan.layout.shares] if node.facts.ray_gpus else []
             self._trainers_env = plans.seeing_only(share.trains, vendor, attempt.env) | gpu_variables(gpus)
             self._trainers_env |= plans.trainer_variables(plan, share, node.settings)
+            if own_port := attempt.env.get("MASTER_PORT"):  # it may be the only one that is open
+                self._trainers_env["MASTER_PORT"] = own_port
             await devices.test_with_torch(attempt, self._trainers_env)
         if server:
             await server.until_healthy()
