@@ -19,5 +19,8 @@ def intercept() -> None:
 def _trainer(program: str) -> str | None:
     if program == "verl.trainer.main_ppo" or os.path.realpath(program).endswith("/verl/trainer/main_ppo.py"):
         return "verl"
-    is_torchrun = program.rpartition("/")[2] in ("torchrun", "torch.distributed.run") and "PET_NNODES" in os.environ
-    return "trl" if is_torchrun and any(word in TRL_MODULES for word in sys.argv) else None
+    if program.rpartition("/")[2] not in ("torchrun", "torch.distributed.run"):
+        return None
+    if any(word == "verl.trainer.sft_trainer" or word.endswith("verl/trainer/sft_trainer.py") for word in sys.argv):
+        return "verl-sft"
+    return "trl" if "PET_NNODES" in os.environ and any(word in TRL_MODULES for word in sys.argv) else None

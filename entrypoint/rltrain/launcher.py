@@ -19,8 +19,9 @@ from rlboot.util.console import say_now
 from rltrain.plan import Plan, Planner
 from rltrain.trl.planner import TrlPlanner
 from rltrain.verl.planner import VerlPlanner
+from rltrain.verl.sft.planner import SftPlanner
 
-PLANNERS: dict[str, Planner] = {"verl": VerlPlanner(), "trl": TrlPlanner()}
+PLANNERS: dict[str, Planner] = {"verl": VerlPlanner(), "verl-sft": SftPlanner(), "trl": TrlPlanner()}
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_PDEATHSIG = 1

@@ -1,0 +1,1 @@
+"""verl's SFT trainer, which torchrun starts on each node. Start at `planner.py`."""
