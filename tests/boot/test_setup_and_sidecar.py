@@ -50,6 +50,8 @@ def daemon(tmp_path):
         (Trl, "ray", "trl-grpo.sh", "ray"),
         (Verl, None, f"python prepare.py\n{SFT} # and then main_ppo", "torchrun"),
         (Verl, None, 'MAIN="-m verl.trainer.sft_trainer"\ntorchrun $MAIN', "torchrun"),
+        (Verl, None, f"RL=(actor_rollout_ref.rollout.n=4)\n{SFT}", "torchrun"),
+        (Verl, None, f"RL=(actor_rollout_ref.rollout.n=4)\n{SFT}\npython -m mine ${{RL[@]}}", "ray"),
         (Verl, None, f"# {SFT}", "ray"),
         (Verl, None, f"{SFT}\npython -m verl.trainer.main_ppo", "ray"),
         (Verl, None, f"{SFT}\npython -m recipe.dapo.main_dapo", "ray"),
@@ -91,6 +93,7 @@ def test_a_setup_that_fails_at_once_ends_even_a_late_node(nodes):
     assert "hunter2" not in head.log
 
 
+@pytest.mark.long
 def test_a_setup_obeys_a_stop(nodes):
     node = nodes.start("true", RLBOOT_SETUP="echo begun; sleep 999")
     node.await_log("begun")
@@ -104,6 +107,7 @@ def test_a_daemon_is_waited_for_and_is_no_stray(nodes, daemon):
     assert Path("/proc", (nodes.folder / "server.pid").read_text()).exists() is False
 
 
+@pytest.mark.long
 def test_a_sidecars_errors_do_not_explain_the_job(nodes, daemon):
     node = nodes.start("exit 7", **daemon)
     assert node.report["cause"] is None
@@ -111,6 +115,7 @@ def test_a_sidecars_errors_do_not_explain_the_job(nodes, daemon):
     assert explain_file(os.fspath(nodes.folder / "node-0.log")) is None
 
 
+@pytest.mark.long
 def test_a_sidecar_outlives_the_job_in_a_stop(nodes, daemon):
     node = nodes.start(f"trap 'sleep 0.3; {CALL} && echo answered; exit' TERM; echo begun; sleep 99 & wait", **daemon)
     node.await_log("begun")
@@ -119,6 +124,7 @@ def test_a_sidecar_outlives_the_job_in_a_stop(nodes, daemon):
     assert "answered" in node.log
 
 
+@pytest.mark.long
 def test_a_daemons_death_on_a_worker_ends_all_and_setup_runs_once(nodes, daemon):
     job = '[ $NODE_RANK = 0 ] || kill -9 "$(cat server.pid)"; sleep 99'
     head = nodes.start(job, 0, 2, RLBOOT_RESTARTS="1", RLBOOT_SETUP="echo SET UP")
@@ -129,6 +135,7 @@ def test_a_daemons_death_on_a_worker_ends_all_and_setup_runs_once(nodes, daemon)
     assert head.log.count("SET UP") == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("sidecar", "exit_code"), [("true", 70), ("sleep 99", 69)])
 def test_a_sidecar_that_never_opens_its_port_ends_the_job(nodes, sidecar, exit_code):
     env = {"RLBOOT_SIDECAR": sidecar, "RLBOOT_SIDECAR_PORT": str(free_port()), "RLBOOT_SIDECAR_TIMEOUT": "1"}

@@ -16,7 +16,7 @@ _RECIPES = ("grpo.sh", "ppo.sh")
 _MODULE = "verl.trainer.main_ppo"
 _SFT = re.compile(r"verl[./]trainer[./]sft_trainer\b")
 _NEEDS_RAY = re.compile(
-    r"actor_rollout_ref|main_ppo|\b(grpo|ppo)\.sh|sft_trainer_ray|-m +\S+\.main(_\w+)?\b"
+    r"main_ppo|\b(grpo|ppo)\.sh|sft_trainer_ray|-m +\S+\.main(_\w+)?\b"
     r"|\bray (job|start)\b|\b(import|from) ray\b"
 )
 _REWARD_KEY = "critic/score/mean:"
@@ -74,7 +74,14 @@ class Verl(Trainer):
     def runtime_for(self, command: Sequence[str]) -> str:
         """verl's SFT trainer runs under torchrun. A script that may also need Ray keeps it."""
         text = text_of(command)
-        return "torchrun" if _SFT.search(text) and not _NEEDS_RAY.search(text) else self.runtime
+        if not _SFT.search(text) or _NEEDS_RAY.search(text):
+            return self.runtime
+        # RL's settings alone prove nothing: they may be in a file that several jobs source.
+        others = (call for call in calls_in(command) if not _starts_sft(call))
+        has_its_own_main = "actor_rollout_ref" in text and any(
+            call.program.startswith(("python", "$")) for call in others
+        )
+        return self.runtime if has_its_own_main else "torchrun"
 
     def cpus_needed(self, gpus: int) -> int:
         return CPUS_PER_GPU * gpus + _CPUS_BESIDE_WORKERS if gpus else 1
