@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rlboot import probes, trainers
+from rlboot import probes, runtimes, trainers
 from rlboot.check import summary, suppliers, trial
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.specs import events
@@ -35,8 +35,10 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         return Checked((replace(lack, check=COMMAND),))
     try:
         job = command.resolve(arguments, os.environ)
-    except VerdictError as error:
+    except command.NoProgramError as error:  # the platform may bring it
         return unchecked(error.verdict.message, error.verdict.fix)
+    except VerdictError as error:
+        return Checked((replace(problem(error.verdict.message, error.verdict.fix), check=COMMAND),))
     if "launcher" in Settings.read(os.environ).skip:
         return unchecked("RLBOOT_SKIP has `launcher`, so the trainer starts unchecked.", "Take that out to check it.")
     if only_trainers and not (trainer.is_started_by(job) or _may_start_anything(job)):
@@ -46,7 +48,7 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
         own |= {"RLBOOT_OUTPUT": scratch, "RLBOOT_ATTEMPT": "1"}
         env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own}
-        if trainer.runtime == "torchrun":
+        if runtimes.choose(trainer, Settings.read(env), job) == "torchrun":
             return _under_torchrun(trainer, job, env, history, [gpus] * nodes)
         return _try(trainer, job, env, history)
 
