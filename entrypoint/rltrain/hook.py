@@ -5,15 +5,74 @@ import sys
 
 LAUNCHED = "RLBOOT_LAUNCHED"  # set for the launcher and all below it, which are not to be intercepted again
 TRL_MODULES = ("trl.scripts.grpo", "rltrain.trl.grpo", "trl_launch.grpo")
+_RUNTIME_ENV_HOOK = "rltrain.script.workers.runtime_env"
+_DASHBOARD = "rltrain.script.dashboard://"
 
 
 def intercept() -> None:
-    """If this process is to be a trainer, become the launcher, with the same interpreter and the same words."""
+    """Prepare this process's variables. If it is to be a trainer, `ray` or `pip`, become what stands in for that."""
+    _keep_the_rehearsal()
+    if "RLBOOT_SCRIPT_START" in os.environ:
+        _install_rays_hooks()
+    if "RLBOOT_CHECK" in os.environ:
+        _name_the_supplier()
     words = sys.orig_argv[1:]
     own = len(words) - len(sys.argv) + 1  # the interpreter's options, and the module or file
-    if own > 0 and LAUNCHED not in os.environ and (trainer := _trainer(words[own - 1].removeprefix("-m"))):
-        command = [sys.executable, "-m", "rltrain.launcher", trainer, str(own), *words]
-        os.execve(sys.executable, command, {**os.environ, LAUNCHED: "1"})
+    if own <= 0:
+        return
+    program = words[own - 1].removeprefix("-m")
+    if command := _command(program, words[own:]):
+        os.execv(sys.executable, [sys.executable, "-m", "rltrain.script", command, *words[own:]])
+    if "RLBOOT_EVENTS" in os.environ and LAUNCHED not in os.environ and (trainer := _trainer(program)):
+        launcher = [sys.executable, "-m", "rltrain.launcher", trainer, str(own), *words]
+        os.execve(sys.executable, launcher, {**os.environ, LAUNCHED: "1"})
+
+
+def _keep_the_rehearsal() -> None:
+    """Whatever the script has exported. Its own plug-ins are loaded after the rehearsal's."""
+    for name, _, value in (word.partition("=") for word in os.environ.get("RLBOOT_REHEARSAL_ENV", "").split()):
+        others = os.environ.get(name, "").split(",") if name.endswith("_MODULES") else []
+        os.environ[name] = ",".join(dict.fromkeys(filter(None, [value, *others])))
+
+
+def _install_rays_hooks() -> None:
+    """Here and not in rlboot, because the script may have set the same variables since."""
+    env = os.environ
+    if (users := env.get("RAY_RUNTIME_ENV_HOOK", _RUNTIME_ENV_HOOK)) != _RUNTIME_ENV_HOOK:
+        env["RLBOOT_USERS_RUNTIME_ENV_HOOK"] = users
+    env["RAY_RUNTIME_ENV_HOOK"] = _RUNTIME_ENV_HOOK
+    if (own := env.get("RLBOOT_RAY_ADDRESS")) and _correct("RAY_ADDRESS", own):
+        _correct("RAY_API_SERVER_ADDRESS", _DASHBOARD)
+    elif env.get("RAY_API_SERVER_ADDRESS") == _DASHBOARD:
+        del env["RAY_API_SERVER_ADDRESS"]
+
+
+def _correct(name: str, own: str) -> bool:
+    """Returns False, and leaves the variable as it is, if it names another cluster."""
+    if (given := os.environ.get(name, own)) != own:
+        from rltrain.script.address import is_the_heads
+
+        if not is_the_heads(given):
+            return False
+    os.environ[name] = own
+    return True
+
+
+def _name_the_supplier() -> None:
+    """An earlier command of the script may have left word that it will bring packages in a real run."""
+    word = f"{os.environ.get('RLBOOT_EVENTS', '').rpartition('/')[0]}/supplier"
+    if os.access(word, os.R_OK):
+        with open(word) as file:  # noqa: PTH123
+            os.environ.setdefault("RLBOOT_CHECK_SUPPLIER", file.read())
+
+
+def _command(program: str, arguments: list[str]) -> str | None:
+    name, is_check = program.rpartition("/")[2], "RLBOOT_CHECK" in os.environ
+    if name == "ray" or program == "ray.scripts.scripts":
+        is_for_our_ray = os.environ.get("RAY_API_SERVER_ADDRESS") == _DASHBOARD
+        return "ray" if is_check or is_for_our_ray else None
+    is_an_install = name.rstrip("0123456789.") == "pip" and "install" in arguments and LAUNCHED not in os.environ
+    return "pip" if is_an_install and (is_check or "RLBOOT_SCRIPT_START" in os.environ) else None
 
 
 def _trainer(program: str) -> str | None:

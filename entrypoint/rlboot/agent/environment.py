@@ -2,7 +2,7 @@
 
 from rlboot import preflight
 from rlboot.runtimes.ray import daemons
-from rlboot.specs import events
+from rlboot.specs import events, script
 from rlboot.state import Attempt, Node
 from rlboot.system import stack_hook
 from rlboot.util.console import say
@@ -28,6 +28,7 @@ def of_node(node: Node) -> dict[str, str]:
     if node.settings.rehearse:
         say("REHEARSAL: this job runs on CPUs. It says nothing of kernels, GPU memory, NCCL or the rollout engine.")
         env |= {"RLBOOT_REHEARSE": "1", **node.trainer.rehearsal_env(env)}
+        env[script.REHEARSAL] = " ".join(f"{name}={value}" for name, value in node.trainer.rehearsal_env({}).items())
     return env
 
 
@@ -36,6 +37,7 @@ def of_attempt(attempt: Attempt) -> dict[str, str]:
     node = attempt.node
     (stacks := attempt.folder / "stacks").touch()
     env = {**node.env, "RLBOOT_ATTEMPT": str(attempt.number), stack_hook.VARIABLE: str(stacks)}
+    env[script.FOLDER] = str(attempt.folder)
     if node.trainer.checks and "launcher" not in node.settings.skip:
         env[events.VARIABLE] = str(attempt.history.path)
     return env

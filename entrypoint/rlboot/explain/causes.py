@@ -34,6 +34,12 @@ def _cause(
     return Cause(cause_id, summary, fix, as_signs, is_survivable, kills_nodes)
 
 
+def _not_found(*commands: str) -> list[Sign]:
+    """As bash and dash say it."""
+    phrases = (f" {command}: {words}" for command in commands for words in ("command not found", "not found"))
+    return [Sign(phrase, is_weak=True) for phrase in phrases]
+
+
 _CACHE_PATH = r"/\.?triton([_-]?cache|/)|/\.aiter|aiter[\w/-]{0,30}/(jit|build)|inductor[_/]"
 _CACHE_PATH += r"|torch_extensions|compile_cache"
 _SHARD = r"_world_size_\d+_rank_\d+\.pt"
@@ -345,6 +351,29 @@ CAUSES = (
         "Check the head's address, and that nodes have all TCP ports open to each other.",
         Sign("Failed to connect to GCS", log_lacks=_JOINED, is_weak=True),
         Sign("Unable to connect to GCS", log_lacks=_CONNECTED, is_weak=True),
+    ),
+    # Last, because a script without `set -e` goes on from these, and may fail for another reason.
+    _cause(
+        "no-conda",
+        "The script uses conda, and the image has none.",
+        "Remove the lines that set up or activate an environment, such as `conda activate` and `source …/conda.sh`:"
+        " the image's Python is already on PATH. Add packages with `rlbake build --pip`.",
+        *_not_found("conda", "mamba", "micromamba"),
+        Sign(
+            "No such file",
+            near=r"/(conda|mamba)\.sh\b|: activate: |(conda|forge)[^/ ]*/bin/(activate|conda)\b",
+            is_weak=True,
+        ),
+        Sign("activate: not found", near=r": activate: ", is_weak=True),
+        is_survivable=True,
+    ),
+    _cause(
+        "no-slurm",
+        "The script calls Slurm, and the image has none of its commands.",
+        "rlboot has already started Ray on every node. Remove the `scontrol` and `srun … ray start` lines, and run the"
+        " trainer with no `srun` or `sbatch` before it. To run on Slurm, use `rlbake submit slurm`.",
+        *_not_found("srun", "sbatch", "scontrol"),
+        is_survivable=True,
     ),
 )
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -154,14 +155,14 @@ class Platform:
     markers: tuple[str, ...]  # variables, or files by their absolute paths
     read: Callable[[Surroundings], Cluster]
     summary: str  # for the docs: where size, rank and head come from
-    harmless: tuple[str, ...] = ()  # as NAME=VALUE: values with which a marker does not count
+    harmless: tuple[str, ...] = ()  # as NAME=PATTERN: values with which a marker does not count
     contract: type[Contract] = Contract
 
     def is_present(self, around: Surroundings) -> bool:
         return any(
             around.has_file(marker) if marker.startswith("/") else around.get(marker)
             for marker in self.markers
-            if f"{marker}={around.get(marker)}" not in self.harmless
+            if not any(fnmatchcase(f"{marker}={around.get(marker)}", pattern) for pattern in self.harmless)
         )
 
 

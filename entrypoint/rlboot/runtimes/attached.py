@@ -3,10 +3,12 @@
 import asyncio
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from rlboot import probes
 from rlboot.runtimes.base import node_variables
 from rlboot.runtimes.ray.runtime import run_driver
+from rlboot.specs.script import Start
 from rlboot.specs.verdict import Outcome, UsageError, Verdict, VerdictError
 from rlboot.state import Attempt
 from rlboot.supervisor import Supervisor
@@ -34,7 +36,10 @@ class AttachedRuntime:
         attempt.env |= node_variables(attempt)
 
     async def run(self) -> Verdict:
-        return await run_driver(self._attempt, self._supervisor, self._gpus)
+        env = self._attempt.env
+        # This cluster's nodes were not given the container's variables, so wandb's count as the script's own.
+        start = Start({name: value for name, value in env.items() if not name.startswith("WANDB_")}, str(Path.cwd()))
+        return await run_driver(self._attempt, self._supervisor, start.save(env), self._gpus)
 
     async def stop(self, verdict: Verdict) -> bool:
         await self._supervisor.stop(verdict)

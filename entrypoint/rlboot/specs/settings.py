@@ -88,7 +88,7 @@ class Settings:
     skip: frozenset[str] = _setting(frozenset(), _names, "Checks to skip, with commas between.", shown="none")
     traceback: bool = _setting(False, _switch, "1 shows where each of rlboot's errors was raised.", shown="0")
     dashboard: str | None = _setting(
-        None, str, "The address for Ray's dashboard on the head. Set it to 127.0.0.1 for `ray job submit`.", shown="off"
+        None, str, "The address for Ray's whole dashboard on the head. `ray job submit` does not need it.", shown="off"
     )
     server_gpus: int | None = _setting(
         None, _whole, "TRL: how many GPUs the vLLM server gets. 0 is no server.", shown="by the cluster's shape"

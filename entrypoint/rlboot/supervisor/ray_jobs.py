@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from urllib.request import ProxyHandler, Request, build_opener
 
+from rlboot.specs import script
 from rlboot.specs.verdict import Outcome, VerdictError
-from rlboot.system import network, ray_traces
+from rlboot.system import ray_traces
 from rlboot.system.processes import Processes, shell_exit_code
 from rlboot.util.records import decode
 
@@ -42,15 +43,13 @@ class Dashboard:
     def __init__(self, url: str, env: Mapping[str, str]) -> None:
         self._url = url
         self.env = {**env, "RAY_ADDRESS": url, "RAY_API_SERVER_ADDRESS": url}
+        self.env.pop(script.START, None)  # so that the hook leaves rlboot's own `ray job logs` alone
 
     @classmethod
     def find(cls, processes: Processes, env: Mapping[str, str]) -> "Dashboard | None":
-        """rlboot's own, or that of a Ray which the script started. With the dashboard off, no job can be submitted."""
-        options = ray_traces.dashboard_options(processes.descendants())
-        if not options or "--disable-frontend" in options or "--minimal" in options:
-            return None
-        host = network.LOOPBACK if options["--host"] == "0.0.0.0" else options["--host"]
-        return cls(f"http://{network.endpoint(host, int(options['--port']))}", env)
+        """With none, no job has been submitted."""
+        url = ray_traces.dashboard_url(processes.descendants())
+        return cls(url, env) if url else None
 
     def log_command(self, job: RayJob) -> list[str]:
         return [sys.executable, "-m", "ray.scripts.scripts", "job", "logs", "--follow", job.submission_id or ""]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from rlboot.system import network
 from rlboot.system.procfs import Process
 
 _RAYS_OWN = re.compile(r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/|\bray start\b|-m ray\.util\.")
@@ -21,7 +22,7 @@ def logs(env: Mapping[str, str]) -> Path:
 
 
 def is_rays_own(process: Process) -> bool:
-    return bool(_RAYS_OWN.search(" ".join(process.words[:3]))) and not process.is_shell
+    return bool(_RAYS_OWN.search(" ".join(_as_typed(process)[:3]))) and not process.is_shell
 
 
 def has_imported_ray(process: Process) -> bool:
@@ -35,17 +36,24 @@ def submitted_commands(among: Collection[Process]) -> list[Process]:
 
 
 def relays_a_jobs_output(process: Process) -> bool:
-    return bool(re.search(r"\bray job (submit|logs)\b", " ".join(process.words[:4]))) and not process.is_shell
+    return bool(re.search(r"\bray job (submit|logs)\b", " ".join(_as_typed(process)[:4]))) and not process.is_shell
 
 
 def has_had_a_job(env: Mapping[str, str]) -> bool:
     return any(logs(env).glob("job-driver-*.log"))
 
 
-def dashboard_options(among: Collection[Process]) -> dict[str, str] | None:
-    for process in among:
-        if any(word.endswith("/ray/dashboard/dashboard.py") for word in process.words[:3]):
-            return {name: value for name, _, value in (word.partition("=") for word in process.words)}
+def dashboards(among: Collection[Process]) -> list[Process]:
+    return [each for each in among if any(word.endswith("/ray/dashboard/dashboard.py") for word in each.words[:3])]
+
+
+def dashboard_url(among: Collection[Process]) -> str | None:
+    """Of the one that takes jobs. With the dashboard off, Ray runs one that serves nothing."""
+    for process in dashboards(among):
+        options = {name: value for name, _, value in (word.partition("=") for word in process.words)}
+        if "--port" in options and not options.keys() & {"--disable-frontend", "--minimal"}:
+            host = network.LOOPBACK if options["--host"] == "0.0.0.0" else options["--host"]
+            return f"http://{network.endpoint(host, int(options['--port']))}"
     return None
 
 
@@ -69,3 +77,9 @@ def ran_no_task(env: Mapping[str, str]) -> bool:
         files = list(logs(env).glob("worker-*.out*"))
         return logs(env).is_dir() and all(f.stat().st_size < 4096 and _NO_WORK.fullmatch(f.read_bytes()) for f in files)
     return False
+
+
+def _as_typed(process: Process) -> list[str]:
+    """A script's `ray` runs as `python -m rltrain.script ray`."""
+    words = process.words
+    return words[3:] if words[1:3] == ["-m", "rltrain.script"] else words

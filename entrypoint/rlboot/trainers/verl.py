@@ -33,7 +33,7 @@ _CHECKS = {
     "data": "Refuses missing files and columns, fewer rows than a batch, and a `data_source` with no reward.",
     "logger": "Refuses wandb with no key.",
     "shrink": "Makes a rehearsal's sizes and model small.",
-    "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",
+    "defaults": "Fills in the cluster's shape, and where and when to save.",
     "resume": "Finds the last complete checkpoint, and copies each node its shards. Refuses another world size.",
     "keeper": "Reports each save, and prunes checkpoints on every node. Refuses a folder that cannot be written.",
     "export": "Writes one Hugging Face model after a success. Refuses a model folder that cannot be written.",

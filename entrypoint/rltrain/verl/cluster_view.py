@@ -58,5 +58,5 @@ class ClusterView:
         return self.env.get("CHECKPOINTS", "").strip().rstrip("/") or str(folders.CHECKPOINTS)
 
     def path(self, named: str) -> Path:
-        """The path as the trainer's Ray actors resolve it. A script's `cd` does not affect them."""
+        """The path as the trainer's Ray actors resolve it."""
         return Path(self.nodes.working_folder if self.nodes else "", named)

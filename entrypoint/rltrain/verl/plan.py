@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal, warning
 from rltrain.plan import Plan
-from rltrain.verl import defaults, rehearsal, rules, wandb_login
+from rltrain.verl import defaults, rehearsal, rules
 from rltrain.verl.checkpoints import export, keeper, owner, resume
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config
@@ -27,7 +27,6 @@ def _rules(run: VerlRun) -> list[Finding]:
 
 _STAGES = (
     Stage("defaults", defaults.shape),
-    Stage("defaults", wandb_login.forward),
     Stage("shrink", rehearsal.reset_parallelism),
     Stage("", _rules),
     Stage("shrink", rehearsal.shrink, is_required=True),

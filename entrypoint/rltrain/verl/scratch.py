@@ -34,7 +34,6 @@ def _remove_in_a_child(path: Path) -> None:
 def main(path: Path) -> None:
     with Nodes.connected() as nodes:
         nodes.each(shutil.rmtree, path, True)
-        nodes.each(Path.unlink, path, True)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 import asyncio
 import signal
 import time
-from itertools import pairwise
-from pathlib import Path
 
 from rlboot import probes
 from rlboot.specs.image import distribution
@@ -25,7 +23,6 @@ _TOO_SLOW = "timed out during startup"  # Ray's own limit, of which 30 s cannot 
 class Daemons:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._node = attempt, attempt.node
-        self.stopped_by_the_job = asyncio.Event()
 
     async def start_head(self, port: int, options: list[str]) -> None:
         dashboard = self._node.settings.dashboard
@@ -72,13 +69,7 @@ class Daemons:
             await processes.end(started.pid, signal.SIGKILL, 0)
 
     async def _watch_daemon(self, daemon: str, exit_code: "asyncio.Future[int]") -> None:
-        death = describe_exit(await exit_code)
-        # Launch scripts often end with `ray stop`, and such a job has not failed.
-        running = self._node.processes.descendants()
-        if any(("ray", "stop") in pairwise(Path(word).name for word in process.words[:4]) for process in running):
-            self.stopped_by_the_job.set()
-        if not self.stopped_by_the_job.is_set():
-            log = ray_traces.logs(self._attempt.env) / f"{daemon}.out"
-            message = f"Ray's {daemon} {death} on {self._node.facts.label}."
-            fix = f"Check whether that node ran out of memory, and read {log} there."
-            raise VerdictError(Outcome.LOST.because(message, fix, cause="node-lost"))
+        message = f"Ray's {daemon} {describe_exit(await exit_code)} on {self._node.facts.label}."
+        log = ray_traces.logs(self._attempt.env) / f"{daemon}.out"
+        fix = f"Check whether that node ran out of memory, and read {log} there."
+        raise VerdictError(Outcome.LOST.because(message, fix, cause="node-lost"))

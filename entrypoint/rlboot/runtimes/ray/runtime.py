@@ -14,6 +14,7 @@ from rlboot.link.hub import Hub
 from rlboot.preflight import devices, fixes
 from rlboot.runtimes.base import gpu_variables, node_variables
 from rlboot.runtimes.ray.daemons import GCS_PORT, SECONDS_TO_START, Daemons
+from rlboot.specs.script import OWN_RAY, Start
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt
 from rlboot.supervisor import Supervisor
@@ -34,7 +35,6 @@ class Invitation:
 _INVITATION = Topic("ray", Invitation)  # head: this is where my Ray will be
 _JOIN = Topic("join", bool)  # head: my Ray is up, so join it
 _READY = Topic("ready", bool)  # worker: my Ray is up, and I am watching it
-_RAY_STOPPED = Topic("ray-stopped", bool)  # head: the job ran `ray stop`, so expect your Ray to end
 
 
 class RayRuntime:
@@ -51,7 +51,10 @@ class RayRuntime:
                 await self._start_worker(channel)
 
     async def run(self) -> Verdict | None:
-        return None if self._attempt.rank else await run_driver(self._attempt, self._supervisor, self._gpus)
+        if (attempt := self._attempt).rank:
+            return None
+        env = Start(attempt.env, str(Path.cwd())).save(attempt.env) | {OWN_RAY: attempt.env["RAY_ADDRESS"]}
+        return await run_driver(attempt, self._supervisor, env, self._gpus)
 
     async def stop(self, verdict: Verdict) -> bool:
         await self._supervisor.stop(verdict)
@@ -79,10 +82,8 @@ class RayRuntime:
             await hub.await_all(_READY)
         with attempt.phases.timing("preflight"):
             await device_tests
-        attempt.background(self._announce_ray_stop(hub))
 
     async def _start_worker(self, channel: Channel) -> None:
-        self._attempt.background(self._expect_ray_stop(channel))
         invitation = await channel.hear(_INVITATION)
         with self._attempt.phases.timing("ray"):
             await self._daemons.start_worker(invitation.address, self._prepare(invitation), lambda: channel.hear(_JOIN))
@@ -115,20 +116,11 @@ class RayRuntime:
         fix = "Check that nodes have all TCP ports open to each other."
         raise VerdictError(Outcome.NOT_FORMED.because(message, fix, evidence=reply.last_words))
 
-    async def _announce_ray_stop(self, hub: Hub) -> None:
-        await self._daemons.stopped_by_the_job.wait()
-        hub.announce(_RAY_STOPPED, True)
-        say(
-            "warning: the job ran `ray stop`, so any other node is now idle. Leave starting and stopping Ray to rlboot."
-        )
 
-    async def _expect_ray_stop(self, channel: Channel) -> None:
-        await channel.hear(_RAY_STOPPED)
-        self._daemons.stopped_by_the_job.set()
-
-
-async def run_driver(attempt: Attempt, supervisor: Supervisor, gpus_by_node: Sequence[int]) -> Verdict:
+async def run_driver(
+    attempt: Attempt, supervisor: Supervisor, env: dict[str, str], gpus_by_node: Sequence[int]
+) -> Verdict:
     size = count(sum(gpus_by_node), "stand-in GPU" if attempt.node.settings.rehearse else "GPU")
     say(f"Ray has {count(len(gpus_by_node), 'node')} and {size}. Starting the job.")
     with attempt.phases.timing("job"):
-        return await supervisor.run(attempt.job, attempt.env | gpu_variables(gpus_by_node))
+        return await supervisor.run(attempt.job, env | gpu_variables(gpus_by_node))

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from rlboot.specs.findings import Finding, problem
 from rltrain.verl.run import VerlRun
-from rltrain.verl.wandb_login import WORKER_ENV_KEY
 
+_WORKER_ENV_KEY = "ray_kwargs.ray_init.runtime_env.env_vars"
 _OFFLINE = ("offline", "disabled", "dryrun")
 
 
 def _wandb(run: VerlRun) -> Iterator[Finding]:
     if not run.uses_wandb:
         return
-    cluster, forwarded = run.cluster, run.config[WORKER_ENV_KEY] or {}
+    cluster, forwarded = run.cluster, run.config[_WORKER_ENV_KEY] or {}
     works = list(cluster.nodes.each(can_log, forwarded).values()) if cluster.nodes else [can_log(forwarded)]
     if not all(works):
         yield problem(
