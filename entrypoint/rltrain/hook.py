@@ -6,7 +6,7 @@ import sys
 LAUNCHED = "RLBOOT_LAUNCHED"  # set for the launcher and all below it, which are not to be intercepted again
 TRL_MODULES = ("trl.scripts.grpo", "rltrain.trl.grpo", "trl_launch.grpo")
 _RUNTIME_ENV_HOOK = "rltrain.script.workers.runtime_env"
-_DASHBOARD = "rltrain.script.dashboard://"
+_DASHBOARD = "rltrain.script.dashboard://head"
 
 
 def intercept() -> None:

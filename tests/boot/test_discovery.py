@@ -38,6 +38,8 @@ FOUND = [
     ("MASTER_ADDR=localhost | RAY_ADDRESS= \r\n | AWS_BATCH_JOB_ID=x", "single", 1, 0, None),
     ("RLBOOT_NODES=2 | RLBOOT_RANK=1\r\n | RLBOOT_HEAD= h | RAY_ADDRESS=auto | SM_HOSTS=[", "manual", 2, 1, "h"),
     ("RAY_ADDRESS=head:6379 | SLURM_JOB_ID=1", "ray", None, 0, "head:6379"),
+    ("RAY_ADDRESS=http://localhost:8265", "single", 1, 0, None),
+    ("RAY_ADDRESS=http://localhost.example:8265", "ray", None, 0, "http://localhost.example:8265"),
     ("RAY_ADDRESS=auto | RLBOOT_NODES=3", "ray", 3, 0, "auto"),
     ('SM_HOSTS=["algo-10","algo-2","algo-1"] | SM_CURRENT_HOST=algo-10', "sagemaker", 3, 2, "algo-1"),
     ("SM_HOSTS=['b', 'a'] | SM_CURRENT_HOST=b | RLBOOT_NODES=2 | RLBOOT_HEAD=ignored", "sagemaker", 2, 1, "a"),

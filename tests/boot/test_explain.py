@@ -58,6 +58,8 @@ LINES = {
     "server-unreachable": "ConnectionError: The vLLM server can't be reached at http://a:8000 after 240.0 seconds.",
     "collective-timeout": "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)",
     "head-unreachable": NO_GCS,
+    "no-conda": "launch/conda.sh: line 5: conda: command not found",
+    "no-slurm": "run.sh: 7: srun: not found",
 }
 
 HARMLESS = [
@@ -114,7 +116,21 @@ def test_each_cause_is_found_and_its_evidence_quoted(expected, prefix):
     assert "[36m" not in found.evidence
 
 
-@pytest.mark.parametrize("root", list(LINES)[:-3])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run.sh: line 3: /root/miniconda3/etc/profile.d/conda.sh: No such file or directory",
+        "run.sh: line 3: activate: No such file or directory",
+        "run.sh: line 3: /opt/conda/bin/activate: No such file or directory",
+        "run.sh: line 3: mamba: command not found",
+    ],
+)
+def test_a_missing_conda_is_the_cause_unless_the_script_went_on(line):
+    assert cause(line) == "no-conda"
+    assert cause(line, "Connected to Ray cluster.") is None
+
+
+@pytest.mark.parametrize("root", list(LINES)[: list(LINES).index("server-unreachable")])
 def test_a_root_cause_beats_its_symptoms_wherever_it_stands(root):
     lines = [LINES[name] for name in (root, "node-lost", "collective-timeout", "head-unreachable")]
     for seed in range(4):

@@ -1,6 +1,7 @@
 """`lint-imports` holds the layers. These are the promises that it cannot see."""
 
 import ast
+import subprocess
 import sys
 
 from support.programs import ROOT
@@ -22,4 +23,7 @@ def test_rlboot_needs_only_the_standard_library_of_python_3_10():
 
 
 def test_the_hook_that_every_python_runs_imports_only_what_is_loaded_already():
-    assert set(imported_by(ROOT / "entrypoint/rltrain/hook.py")) == {"os", "sys"}
+    probe = "import os, sys; before = {*sys.modules}; from rltrain import hook; hook.intercept()"
+    command = [sys.executable, "-S", "-c", f"{probe}; print(*sorted({{*sys.modules}} - before))"]
+    env = {"RLBOOT_SCRIPT_START": "start", "RLBOOT_RAY_ADDRESS": "head:6379", "RAY_ADDRESS": "head:6379"}
+    assert subprocess.check_output(command, env=env, cwd=ROOT / "entrypoint") == b"rltrain rltrain.hook\n"

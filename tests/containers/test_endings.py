@@ -55,8 +55,8 @@ def cluster(slim, tmp_path):
     ("script", "env"),
     [
         ("nohup python work.py 5 3 > train.log 2>&1 &", {}),
-        ("ray job submit --no-wait --working-dir . -- python work.py 5 3", DASHBOARD),
-        pytest.param("nohup ray job submit -- python work.py 5 3 > log 2>&1 &", DASHBOARD, marks=long),
+        ("ray job submit --no-wait --working-dir . -- python work.py 5 3", {}),
+        pytest.param("nohup ray job submit -- python work.py 5 3 > log 2>&1 &", {}, marks=long),
         pytest.param("ray job submit -- python work.py 0 3 | tee log", DASHBOARD, marks=long),
     ],
 )
@@ -85,7 +85,7 @@ def test_a_stray_daemon_is_named_and_so_is_a_node_that_did_nothing(cluster):
 @long
 @pytest.mark.parametrize("job", ["-- python work.py 999 0", "--no-wait -- bash -c 'python work.py 999 0 | tee log'"])
 def test_a_trainer_under_ray_job_submit_gets_its_time_to_save(cluster, job):
-    cluster.script(f"ray job submit {job}", **DASHBOARD)
+    cluster.script(f"ray job submit {job}")
     cluster.await_log(0, "WORK running")
     docker("kill", "--signal=TERM", cluster.name(1))
     assert cluster.exit_codes() == [143, 143]

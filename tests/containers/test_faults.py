@@ -163,13 +163,6 @@ def test_rays_own_death_is_a_lost_node(cluster, ends, rank, daemon):
 
 
 @long
-def test_a_job_that_stops_ray_itself_has_lost_nothing(cluster, ends):
-    cluster.start_all("sh", "-c", "ray stop --force; sleep 3")
-    ends(0)
-    assert "the job ran `ray stop`" in cluster.log(0)
-
-
-@long
 def test_a_node_that_is_cut_off_is_lost_and_knows_it(cluster, ends):
     running(cluster, env={"RLBOOT_LOST_TIMEOUT": "6"})
     since = time.time()

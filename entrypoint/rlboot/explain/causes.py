@@ -34,18 +34,24 @@ def _cause(
     return Cause(cause_id, summary, fix, as_signs, is_survivable, kills_nodes)
 
 
-def _not_found(*commands: str) -> list[Sign]:
-    """As bash and dash say it."""
-    phrases = (f" {command}: {words}" for command in commands for words in ("command not found", "not found"))
-    return [Sign(phrase, is_weak=True) for phrase in phrases]
-
-
 _CACHE_PATH = r"/\.?triton([_-]?cache|/)|/\.aiter|aiter[\w/-]{0,30}/(jit|build)|inductor[_/]"
 _CACHE_PATH += r"|torch_extensions|compile_cache"
 _SHARD = r"_world_size_\d+_rank_\d+\.pt"
 _CONNECTED = ("Connected to Ray cluster", "Started a local Ray instance", "critic/score/mean")
 _JOINED = (*_CONNECTED, "Ray runtime started", "rlboot: Ray is up", "rlboot: Ray has")
 _PEER_FAILED = ("Connection refused", "Connection reset by peer", "Connection closed by peer", "connect timeout")
+_CONDAS_FILES = r"/(conda|mamba)\.sh\b|: activate: |(conda|forge)[^/ ]*/bin/(activate|conda)\b"
+
+
+def _shell_error(phrase: str, near: str = "") -> Sign:
+    """Without `set -e` a script goes on from one, and may fail for another reason."""
+    return Sign(phrase, near, log_lacks=_CONNECTED, is_weak=True)
+
+
+def _not_found(*commands: str) -> list[Sign]:
+    """As bash and dash say it."""
+    return [_shell_error(f" {name}: {words}") for name in commands for words in ("command not found", "not found")]
+
 
 CAUSES = (
     _cause(
@@ -352,20 +358,13 @@ CAUSES = (
         Sign("Failed to connect to GCS", log_lacks=_JOINED, is_weak=True),
         Sign("Unable to connect to GCS", log_lacks=_CONNECTED, is_weak=True),
     ),
-    # Last, because a script without `set -e` goes on from these, and may fail for another reason.
     _cause(
         "no-conda",
         "The script uses conda, and the image has none.",
         "Remove the lines that set up or activate an environment, such as `conda activate` and `source …/conda.sh`:"
         " the image's Python is already on PATH. Add packages with `rlbake build --pip`.",
         *_not_found("conda", "mamba", "micromamba"),
-        Sign(
-            "No such file",
-            near=r"/(conda|mamba)\.sh\b|: activate: |(conda|forge)[^/ ]*/bin/(activate|conda)\b",
-            is_weak=True,
-        ),
-        Sign("activate: not found", near=r": activate: ", is_weak=True),
-        is_survivable=True,
+        _shell_error("No such file", near=_CONDAS_FILES),
     ),
     _cause(
         "no-slurm",
@@ -373,7 +372,6 @@ CAUSES = (
         "rlboot has already started Ray on every node. Remove the `scontrol` and `srun … ray start` lines, and run the"
         " trainer with no `srun` or `sbatch` before it. To run on Slurm, use `rlbake submit slurm`.",
         *_not_found("srun", "sbatch", "scontrol"),
-        is_survivable=True,
     ),
 )
 

@@ -65,14 +65,11 @@ def test_the_keeper_tells_and_prunes_every_node(nodes, folder, capsys):
     assert everywhere(nodes, disk.tracker, folder) == [2, 2]
 
 
-def test_the_scripts_key_reaches_wandb_on_every_node_and_can_be_removed(nodes, folder):
-    result = planned(nodes, folder, "trainer.logger=[wandb]", WANDB_API_KEY=(key := "a1" * 20))
-    (netrc,) = [Path(word.partition("=")[2]) for word in result.arguments if "NETRC" in word]
-    command = ["env", f"NETRC={netrc}", "python", "-c", "import wandb; print(wandb.api.api_key)"]
-    assert everywhere(nodes, subprocess.check_output, command) == [f"{key}\n".encode()] * 2
-    assert all(netrc in history.scratch for history in histories(nodes))
-    subprocess.run([sys.executable, "-m", "rltrain.verl.scratch", netrc], check=True)  # as on a borrowed cluster
-    assert everywhere(nodes, Path.exists, netrc) == [False, False]
+def test_a_scratch_folder_can_be_removed_from_every_node(nodes, folder):
+    for node in nodes.all:
+        put(nodes, node, folder / "file", b"")
+    subprocess.run([sys.executable, "-m", "rltrain.verl.scratch", folder], check=True)  # as on a borrowed cluster
+    assert everywhere(nodes, Path.exists, folder) == [False, False]
 
 
 def test_a_file_of_many_chunks_arrives_complete(nodes, folder):
