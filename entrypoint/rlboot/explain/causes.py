@@ -40,6 +40,18 @@ _SHARD = r"_world_size_\d+_rank_\d+\.pt"
 _CONNECTED = ("Connected to Ray cluster", "Started a local Ray instance", "critic/score/mean")
 _JOINED = (*_CONNECTED, "Ray runtime started", "rlboot: Ray is up", "rlboot: Ray has")
 _PEER_FAILED = ("Connection refused", "Connection reset by peer", "Connection closed by peer", "connect timeout")
+_CONDAS_FILES = r"/(conda|mamba)\.sh\b|: activate: |(conda|forge)[^/ ]*/bin/(activate|conda)\b"
+
+
+def _shell_error(phrase: str, near: str = "") -> Sign:
+    """Without `set -e` a script goes on from one, and may fail for another reason."""
+    return Sign(phrase, near, log_lacks=_CONNECTED, is_weak=True)
+
+
+def _not_found(*commands: str) -> list[Sign]:
+    """As bash and dash say it."""
+    return [_shell_error(f" {name}: {words}") for name in commands for words in ("command not found", "not found")]
+
 
 CAUSES = (
     _cause(
@@ -345,6 +357,21 @@ CAUSES = (
         "Check the head's address, and that nodes have all TCP ports open to each other.",
         Sign("Failed to connect to GCS", log_lacks=_JOINED, is_weak=True),
         Sign("Unable to connect to GCS", log_lacks=_CONNECTED, is_weak=True),
+    ),
+    _cause(
+        "no-conda",
+        "The script uses conda, and the image has none.",
+        "Remove the lines that set up or activate an environment, such as `conda activate` and `source …/conda.sh`:"
+        " the image's Python is already on PATH. Add packages with `rlbake build --pip`.",
+        *_not_found("conda", "mamba", "micromamba"),
+        _shell_error("No such file", near=_CONDAS_FILES),
+    ),
+    _cause(
+        "no-slurm",
+        "The script calls Slurm, and the image has none of its commands.",
+        "rlboot has already started Ray on every node. Remove the `scontrol` and `srun … ray start` lines, and run the"
+        " trainer with no `srun` or `sbatch` before it. To run on Slurm, use `rlbake submit slurm`.",
+        *_not_found("srun", "sbatch", "scontrol"),
     ),
 )
 

@@ -43,7 +43,7 @@ _CHECKS = {
     "logger": "Refuses wandb with no key.",
     "imports": "Under `check`, refuses a verl of your own that cannot be imported.",
     "shrink": "Makes a rehearsal's sizes and model small.",
-    "defaults": "Fills in the cluster's shape, and where and when to save. Passes on a script's wandb settings.",
+    "defaults": "Fills in the cluster's shape, and where and when to save.",
     "resume": "Finds the last complete checkpoint, and copies each node its shards. Refuses another world size.",
     "keeper": "Reports each save, and prunes checkpoints on every node. Refuses a folder that cannot be written.",
     "export": "Writes one Hugging Face model after a success. Refuses a model folder that cannot be written.",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
 from rltrain.plan import Plan
-from rltrain.verl import defaults, rehearsal, rules, scope, wandb_login
+from rltrain.verl import defaults, rehearsal, rules, scope
 from rltrain.verl.checkpoints import export, keeper, owner, resume
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config, DoesNotComposeError
@@ -29,7 +29,6 @@ def _rules(run: VerlRun) -> list[Finding]:
 
 _STAGES = (
     Stage("defaults", defaults.shape),
-    Stage("defaults", wandb_login.forward),
     Stage("shrink", rehearsal.reset_parallelism),
     Stage("", _rules),
     Stage("shrink", rehearsal.shrink, is_required=True),
