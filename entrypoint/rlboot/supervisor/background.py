@@ -43,7 +43,6 @@ class Background:
     async def wait(self) -> Failure | None:
         """Returns the first failure of that work. `strays` then names all else that is still running."""
         self._look()
-        self._dashboard = Dashboard.find(self._processes, self._env)
         await self._list_ray_jobs()
         failure = self._last_ray_jobs_failure()
         served_until = max([self._last_trainer_end(), *((job.end_time or 0) / 1000 for job in self._ray_jobs)])
@@ -126,6 +125,8 @@ class Background:
             leftover.observe(tree, launchers, drivers)
 
     async def _list_ray_jobs(self) -> None:
+        # A `ray job submit` in the background may only now be starting the dashboard.
+        self._dashboard = self._dashboard or Dashboard.find(self._processes, self._env)
         self._ray_jobs = await self._dashboard.jobs() if self._dashboard else []
 
     def _last_trainer_end(self) -> float:

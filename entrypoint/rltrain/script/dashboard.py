@@ -16,7 +16,7 @@ from rlboot.util.console import say_now
 from rltrain.script import notes
 
 PORT = 8265
-_MODULES = "JobHead,StateHead"  # each is a process, and the others only feed the web page
+_MODULES = "JobHead,NodeHead,StateHead"  # each is a process. JobHead learns from NodeHead which node is the head.
 _SECONDS_FOR_AN_EXEC, _SECONDS_TO_START = 10, 300
 _POLL_SECONDS = 0.1
 

@@ -5,7 +5,6 @@ import os
 import signal
 import time
 from collections.abc import Sequence
-from itertools import dropwhile
 
 from rlboot.specs import script
 from rlboot.specs.findings import warning
@@ -17,7 +16,9 @@ _POLL_SECONDS = 0.2
 
 
 def main(arguments: Sequence[str]) -> int:
-    words = list(dropwhile(lambda word: word not in ("start", "stop", "status", "job"), arguments))
+    words = list(arguments)
+    while words and words[0].startswith("--logging-"):  # the only options that come before a command
+        del words[: 1 if "=" in words[0] else 2]
     match ["--help"] if "--help" in words[:3] else words:
         case ["job", "submit", *options]:
             return submit.main(options)
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
         case ["stop", *_]:
             _say_that_the_cluster_stays()
             (notes.folder() / "ray-stopped").touch()
-        case ["status", *_] if notes.is_check():
+        case ["status" | "health-check", *_] | ["list", "nodes", *_] if notes.is_check():
             print(_simulated_status())
         case ["job", *_] if notes.is_check():
             print(f"Job '{words[-1]}' succeeded. Status: SUCCEEDED")  # under `check`, a submit waits for its job
@@ -81,7 +82,7 @@ def _option(options: Sequence[str], name: str) -> str | None:
 def _simulated_status() -> str:
     """Scripts poll it until it shows all their nodes or GPUs."""
     nodes, gpus = int(os.environ["RLBOOT_GPU_NODES"]), int(os.environ["RLBOOT_GPUS_PER_NODE"])
-    active = "".join(f" 1 node_{rank:056x}\n" for rank in range(nodes))
+    active = "".join(f" 1 node_{rank:056x} ALIVE\n" for rank in range(nodes))
     return f"Node status\nActive:\n{active}Pending:\n (no pending nodes)\n\nTotal Usage:\n 0.0/{nodes * gpus}.0 GPU"
 
 
