@@ -64,6 +64,7 @@ def test_work_that_a_script_leaves_is_waited_for_and_its_code_is_everyones(clust
     cluster.script(script, **env)
     assert cluster.exit_codes() == [3, 3]
     assert "WORK finished" in cluster.log(0)
+    assert "so it is ended" not in cluster.log(0)
 
 
 @long

@@ -8,7 +8,10 @@ from pathlib import Path
 from rlboot.system import network
 from rlboot.system.procfs import Process
 
-_RAYS_OWN = re.compile(r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/|\bray start\b|-m ray\.util\.")
+_RAYS_OWN = re.compile(
+    r"^ray(::IDLE|::Dashboard|::RuntimeEnv|-dashboard)|-packages/ray/|\bray start\b|-m ray\.util\."
+    r"|^sleep 1$"  # left by the shell loop with which Ray watches a submitted job
+)
 # A worker notes each task and actor in its log. These are the job's id, preflight's actor and the launcher's task.
 _NO_WORK = re.compile(rb"(:job_id:\w+\n|:(actor|task)_name:(Tester\S*|rlboot_call)\n)*")
 
