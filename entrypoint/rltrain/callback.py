@@ -1,6 +1,7 @@
 """The launcher's work, from inside any Hydra main that has verl's settings. verl/search_path.py installs it."""
 
 import atexit
+import builtins
 import inspect
 import os
 import sys
@@ -8,15 +9,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from hydra.core.utils import JobStatus
 from hydra.experimental.callback import Callback as HydraCallback
+from omegaconf import OmegaConf
 
-from rlboot.specs.events import Exited, Started, emit
+from rlboot.specs.events import Exited, NotExported, Started, emit
 from rltrain import launcher
 from rltrain.hook import LAUNCHED
 from rltrain.plan import Plan
+from rltrain.verl.config_keys import ROLLOUT
 from rltrain.verl.mains import Main
 from rltrain.verl.planner import VerlPlanner
 from rltrain.verl.search_path import folder_of
@@ -28,7 +32,8 @@ _DO_NOT_TRAIN = ("verl.trainer.main_generation_server",)
 class Callback(HydraCallback):
     def __init__(self) -> None:
         self._plan: Plan | None = None  # while the main runs
-        self._exit_code = 1  # unless it returns, or says otherwise to sys.exit
+        self._exit_code: int | None = None  # the last that it gave to sys.exit
+        self._surely_trains = True
 
     def on_run_start(self, config: Any, config_name: str | None = None, **_unused: object) -> None:
         if not (main := _main_to_follow(config)):
@@ -40,10 +45,12 @@ class Callback(HydraCallback):
         emit(Started(os.getpid()))
         plan = launcher.prepare(VerlPlanner(main), main.name, arguments)
         if (exit_code := launcher.announce(plan)) is not None:
-            _leave(exit_code)
+            emit(Exited(os.getpid(), exit_code, time.time()))
+            sys.exit(exit_code)
         apply_overrides(plan.arguments[len(arguments) :], config)
-        self._plan, sys.exit = plan, self._noticing(sys.exit)
-        atexit.register(lambda: self._end(self._exit_code))
+        self._plan, self._surely_trains = plan, main.surely_trains
+        sys.exit = builtins.exit = builtins.quit = self._noticing(sys.exit)
+        atexit.register(self._at_exit)
         threading.Thread(target=plan.watch, daemon=True).start()
 
     def on_multirun_start(self, config: Any, **_unused: object) -> None:
@@ -57,11 +64,17 @@ class Callback(HydraCallback):
         if (exit_code := self._end(0 if has_finished else 1)) and has_finished:
             sys.exit(exit_code)
 
+    def _at_exit(self) -> None:
+        if self._plan and self._exit_code is None and not hasattr(sys, "last_value"):  # `raise SystemExit`
+            unseen = NotExported("the main left by SystemExit, with a code that rlboot cannot see", "Call sys.exit().")
+            self._plan, self._exit_code = replace(self._plan, export=unseen), 0
+        self._end(1 if self._exit_code is None else self._exit_code)
+
     def _end(self, exit_code: int) -> int:
         plan, self._plan = self._plan, None
         if plan:
             exit_code = exit_code or launcher.export(plan)
-            emit(Exited(os.getpid(), exit_code, time.time()))
+            emit(Exited(os.getpid(), exit_code, time.time(), self._surely_trains))
             os.environ.pop(LAUNCHED, None)
         return exit_code
 
@@ -86,7 +99,11 @@ def _main_to_follow(config: Any) -> Main | None:
     name, source = module.__spec__.name if module.__spec__ else sys.argv[0], ""
     with suppress(OSError, TypeError):
         source = inspect.getsource(module)
-    return None if name in _DO_NOT_TRAIN else Main(name, source)
+    main = Main(name, source)
+    is_set_up_to_train = OmegaConf.select(config, f"{ROLLOUT}.name") or any(
+        each.lstrip("+").startswith(("actor_rollout_ref.", "trainer.nnodes")) for each in config.hydra.overrides.task
+    )
+    return main if name not in _DO_NOT_TRAIN and (main.surely_trains or is_set_up_to_train) else None
 
 
 def _arguments(config: Any, name: str | None) -> list[str]:
@@ -95,8 +112,3 @@ def _arguments(config: Any, name: str | None) -> list[str]:
     flags = [f"{_FOLDER_FLAGS[each.provider]}={folder_of(f'{each.schema}://{each.path}')}" for each in sources]
     overrides = config.hydra.overrides
     return [f"--config-name={name}", *flags, *overrides.hydra, *overrides.task]
-
-
-def _leave(exit_code: int) -> NoReturn:
-    emit(Exited(os.getpid(), exit_code, time.time()))
-    sys.exit(exit_code)

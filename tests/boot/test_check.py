@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rlboot.check import summary, suppliers, trial
+from rlboot.check import reading, summary, trial
 from rlboot.specs import check, events
+from rlboot.trainers.verl import Verl
 from support.programs import write_program
 
 TRAINER = f"""#!{sys.executable}
@@ -30,7 +31,7 @@ def checked(tmp_path, monkeypatch):
         env = {events.VARIABLE: str(history.path), check.SANDBOX: "1", **env}
         env["PATH"] = f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.defpath}"
         tried = trial.run(job, env, history)
-        return summary.of(tried, history, job, suppliers.in_the_job(job, env), script.count("train"))
+        return summary.of(tried, history, script.count("train"))
 
     return checked
 
@@ -51,6 +52,12 @@ def said(result, kind):
         ("python absent.py", "can't open file"),
         ("set -e; source absent.sh; train", "absent.sh: No such file"),
         ("set -e; cd absent; train", "cd: absent"),
+        ("set -e; pip install --help; conda activate verl", "Take out the `conda` lines"),
+        ("true || pip list\npython -m absent", "No module named absent"),
+        ("srun python main.py; echo finished", "Take out the lines with srun"),
+        ("echo python: No module named verl.trainer.gone; echo finished", "has no such module"),
+        ("set -e; python -c 'import time; time.sleep(1); import absent' > log 2>&1", "No module named 'absent'"),
+        ("true | tee logs/absent; python -m absent", "No module named absent"),
         ("if true; then", "syntax error"),
         ("echo \"Could not override 'a.b'.\nKey 'b' is not in struct\"; exit 1", "Could not override 'a.b'"),
     ],
@@ -68,8 +75,14 @@ def test_so_is_a_missing_command_under_sh(checked):
     [
         ("set -e; nvidia-smi; train", {}, "nvidia-smi"),
         ("set -e; source /shared/conda.sh; train", {}, "a mount may supply"),
-        ("source /shared/conda.sh\nconda activate verl", {}, "an earlier line"),
+        ("source /shared/conda.sh\nconda activate verl", {}, "a mount at /shared/conda.sh"),
+        ("cp /shared/tool bin\ntool", {}, "an earlier line"),
         ("export PATH=/shared/bin:$PATH\nmytool", {}, "a mount at /shared/bin"),
+        ("ROOT=${ROOT:-/shared}; export PYTHONPATH=$ROOT/code:$PYTHONPATH\npython -m mine", {}, "at /shared/code"),
+        ("[ -f /shared/env.sh ] && source /shared/env.sh\npython -m mine", {}, "a mount at /shared/env.sh"),
+        ("python -c 'import sys; sys.path.append(\"/shared\"); import mine'", {}, "a mount at /shared"),
+        ("conda activate verl\n[ -d /shared ] || exit 1", {}, "exited with code 1"),
+        ("source .env\n: ${TOKEN:?}", {}, "exited with code 1"),
         ("true || pip install mine\npython -m mine", {}, "`pip` at job.sh:1"),
         ("python -m mine", {"RLBOOT_SETUP": "pip install mine"}, "RLBOOT_SETUP may supply"),
         ("python -c 'raise ImportError(\"libcuda.so.1: cannot open\")'", {}, "libcuda"),
@@ -119,3 +132,23 @@ def test_a_trainer_left_in_the_background_is_checked(checked):
 
 def test_a_secret_in_a_trace_is_never_quoted(checked):
     assert "hunter2" not in check.describe(checked("set -ex; KEY=hunter2; test -z $KEY"), as_json=True)
+
+
+@pytest.mark.parametrize(("script", "env"), [("", {"JUDGE": "hunter2-hunter2"}), ("export JUDGE_KEY=hunter2", {})])
+def test_nor_is_one_in_an_error(checked, script, env):
+    result = checked(f'{script}\necho "ValueError: bad key $JUDGE$JUDGE_KEY"; exit 1', **env)
+    assert "ValueError: bad key $JUDGE" in said(result, "not checked")
+
+
+def test_a_loop_that_fails_after_its_first_trainer_leaves_the_job_not_checked(checked):
+    assert not checked("set -e; for seed in 1 2; do train; ls checkpoint; done").is_checked
+
+
+@pytest.mark.parametrize(
+    ("second", "lines"), [("python -m mine", 2), ("python -m verl.model_merger merge", 1), ("grpo.sh --cfg job", 1)]
+)
+def test_a_main_of_ones_own_counts_among_a_scripts_trainers(tmp_path, monkeypatch, second, lines):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("run_ppo(config)")
+    (tmp_path / "job.sh").write_text(f"python -m verl.trainer.main_ppo\n{second}")
+    assert reading.trainer_lines(Verl(), ["bash", "job.sh"]) == lines

@@ -1,6 +1,7 @@
 """Mains other than verl's own, and other verls."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from containers.inside.launcher.common import VERL, said
 from rlboot.specs import check as specs_check
 from rlboot.specs import events
+from rlboot.supervisor import ending
 from rltrain.verl import plan
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.mains import Main
@@ -76,14 +78,34 @@ def started(tmp_path, conf):
 
 @pytest.mark.parametrize(
     ("ending", "exit_code", "is_exported"),
-    [("pass", 0, True), ("'1/0'", 1, False), ("'sys.exit()'", 0, True), ("'sys.exit(3)'", 3, False)],
+    [
+        ("pass", 0, True),
+        ("'1/0'", 1, False),
+        ("'sys.exit()'", 0, True),
+        ("'sys.exit(3)'", 3, False),
+        ("'exit(0)'", 0, True),
+        ("'raise SystemExit'", 0, False),
+        ("'raise KeyboardInterrupt'", 1, False),
+    ],
 )
 def test_a_main_gets_the_plan_and_exports_only_if_it_ends_well(started, ending, exit_code, is_exported):
-    done, history = started(f"+ending={ending}", "train")
+    done, history = started(f"+ending={ending}", "trainer.nnodes=1", "train")
     assert done.stdout == "saves every 20\n"
-    assert done.returncode == exit_code
+    assert done.returncode in (exit_code, -signal.SIGINT)
     assert [each.exit_code for each in history.exits] == [exit_code]
     assert bool(history.model) == is_exported
+
+
+def test_a_program_that_only_reads_verls_settings_is_left_alone(started):
+    done, history = started("+ending=pass", "data.train_files=raw.parquet", "train")
+    assert done.stdout == "saves every -1\n"
+    assert history.exits == []
+
+
+def test_one_that_may_not_train_hides_no_trainers_crash(started):
+    history = started("+ending=pass", "trainer.nnodes=1", "train")[1]
+    history.exits.insert(0, events.Exited(1, 3, 0))
+    assert ending.of(history, None).exit_code == 3
 
 
 def test_under_check_a_main_is_checked_and_does_not_run(started, arguments, tiny):
@@ -106,6 +128,8 @@ def test_the_clusters_shape_binds_any_main(planned, source):
         (f"{OWN_LOOP}\nvalidate_config(config)", "problem"),
         (OWN_LOOP, "warning"),
         (f"{SUBCLASS}\nconfig.data.train_batch_size *= 8", "warning"),
+        (f"{SUBCLASS}\nconfig = apply_preset(config)", "warning"),
+        (f"{SUBCLASS}\nconfig = migrate_legacy_reward_impl(config)", "problem"),
     ],
 )
 def test_a_rule_refuses_only_where_it_surely_holds(planned, source, kind):
@@ -121,8 +145,21 @@ def test_a_main_that_follows_the_old_reward_keys_may_use_them(planned):
     assert "ignores" not in said(result, "warning")
 
 
-def test_a_main_that_may_not_train_owes_no_model(planned):
-    assert not planned("print(config)").export.is_due
+@pytest.mark.parametrize("source", ["print(config)", f"{SUBCLASS}\nconfig.trainer.val_only = True"])
+def test_a_main_that_may_not_save_owes_no_model(planned, source):
+    assert not planned(source).export.is_due
+
+
+def test_a_main_that_moves_its_checkpoints_is_told_that_no_model_will_come(planned):
+    result = planned(f"{SUBCLASS}\nconfig.trainer.default_local_dir += '/mine'")
+    assert "the main's own code" in said(result, "warning")
+    assert not result.export.was_due
+
+
+def test_a_batch_that_verl_pads_is_not_refused(check):
+    result = check("data.train_batch_size=63 actor_rollout_ref.actor.use_dynamic_bsz=True")
+    assert said(result, "problem") == ""
+    assert "pads each step" in said(result, "warning")
 
 
 def test_unknown_settings_are_named_and_may_take_the_other_nodes(planned, conf):

@@ -54,6 +54,16 @@ def test_a_line_that_fits_gets_only_defaults(make, flags):
     assert {finding.kind for finding in make(flags, "engine=fsdp").findings} == {"default"}
 
 
+def test_check_refuses_a_relative_path_that_the_code_lacks(make, tmp_path):
+    (tmp_path / "main.py").touch()
+    assert "model.path=./absent" in refusal(make("", "model.path=./absent", RLBOOT_CHECK="1").findings).message
+
+
+def test_a_rehearsal_names_what_it_turns_off(make):
+    findings = make("", "model.lora_rank=8", RLBOOT_REHEARSE="1").findings
+    assert [each.message for each in findings if each.kind == "not rehearsed"] == ["LoRA"]
+
+
 def test_a_worker_that_calls_itself_rank_0_is_refused(make):
     assert "--node_rank=0" in refusal(make("--node_rank=0", RLBOOT_RANK="1").findings).message
 

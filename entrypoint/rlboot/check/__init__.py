@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -10,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlboot import probes, runtimes, trainers
-from rlboot.check import summary, suppliers, trial
+from rlboot.check import reading, summary, trial
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.specs import events
-from rlboot.specs.check import COMMAND, SUPPLIER, unchecked
+from rlboot.specs.check import COMMAND, unchecked
 from rlboot.specs.events import Checked, History
 from rlboot.specs.findings import DEFAULT, Finding, problem
 from rlboot.specs.image import Image
@@ -21,8 +20,6 @@ from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import VerdictError
 from rlboot.system import command, scripts
 from rlboot.trainers import Trainer
-
-_MAY_BE_A_MAIN = re.compile(r"\b(verl|hydra|actor_rollout_ref)\b")
 
 
 def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, only_trainers: bool) -> Checked:
@@ -41,7 +38,7 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         return Checked((replace(problem(error.verdict.message, error.verdict.fix), check=COMMAND),))
     if "launcher" in Settings.read(os.environ).skip:
         return unchecked("RLBOOT_SKIP has `launcher`, so the trainer starts unchecked.", "Take that out to check it.")
-    if only_trainers and not (trainer.is_started_by(job) or _may_start_anything(job)):
+    if only_trainers and not reading.may_start_a_trainer(trainer, job):
         return unchecked("The command does not appear to start the trainer.", "`rlbake check` runs it to find out.")
     with tempfile.TemporaryDirectory() as scratch:
         history = History(Path(scratch, "events.jsonl"))
@@ -58,24 +55,6 @@ def _absent_from_the_image(arguments: Sequence[str]) -> str | None:
     named = scripts.script_in(scripts.split_env(arguments)[1]) if list(arguments[:1]) != ["train"] else None
     is_absent = named and not (named.startswith("/") or command.find(named) or os.path.isdir(named))  # noqa: PTH112
     return named if is_absent else None
-
-
-def _may_start_anything(job: Sequence[str]) -> bool:
-    """Whether a script works out what it runs, so that only running it will tell."""
-    for call in scripts.calls_in(job):
-        named = scripts.script_in(call.words) or ""
-        if "$" in f"{call.words[0]}{named}" or call.program == "eval" or "-m $" in " ".join(call.words[:4]):
-            return True
-        if named.endswith(".sh") and not scripts.script_text(named):
-            return True
-        if call.program.startswith(("python", "torchrun")) and _MAY_BE_A_MAIN.search(_with_its_source(call)):
-            return True
-    return False
-
-
-def _with_its_source(python: scripts.Call) -> str:
-    files = [word if word.endswith(".py") else f"{word.replace('.', '/')}.py" for word in python.words[1:4]]
-    return " ".join([*python.words, *map(scripts.script_text, files)])
 
 
 def _under_torchrun(
@@ -108,15 +87,8 @@ def _sizes(nodes: int, gpus: int) -> dict[str, str]:
 
 
 def _try(trainer: Trainer, job: Sequence[str], env: dict[str, str], history: History) -> Checked:
-    supplier = suppliers.in_the_job(job, env)
     try:
-        tried = trial.run(job, env | {SUPPLIER: supplier or ""}, history)
+        tried = trial.run(job, env, history)
     except OSError as error:
         return unchecked(f"Could not start {job[0]}: {error.strerror}.", "Check its first line.")
-    lines = {call.line for call in scripts.calls_in(job) if call.line and _starts_a_trainer(trainer, call)}
-    return summary.of(tried, history, job, supplier, len(lines))
-
-
-def _starts_a_trainer(trainer: Trainer, call: scripts.Call) -> bool:
-    """Itself, and not by way of another script."""
-    return not scripts.script_text(scripts.script_in(call.words) or "") and trainer.is_started_by(call.words)
+    return summary.of(tried, history, reading.trainer_lines(trainer, job))

@@ -15,6 +15,8 @@ from rlboot.system.scripts import calls_in
 
 _SHELL = r"^\S+?(?:: (?:line )?\d+)?: "
 _NO_COMMAND = _SHELL + r"(?:exec: )?(?P<name>[^\s:/]+): (?:command )?not found"
+_BY_THE_SHELL = re.compile(r"\S+: (line )?\d+:")
+_NOT_FOUND = 127
 _EXCEPTION = r"^[\w.]+(?:Error|Exception)\b(?::.*)?$"
 # These only report that a child has failed.
 _WRAPPER = re.compile(r"ChildFailedError|CalledProcessError")
@@ -25,6 +27,10 @@ _FROM_THE_GPUS_RUNTIME = re.compile(r"(nvidia|rocm|amd)-|rocminfo|libcuda|libnvi
 _SLURM = re.compile(r"srun|sbatch|scontrol|salloc|squeue|sinfo")
 _CONDA = re.compile(r"conda|(micro)?mamba|activate|module")
 _BAKE = "Correct the name, or bake it in with `rlbake build --src`."
+# These can only be about the line that was to start the trainer.
+_ABOUT_THE_TRAINER = re.compile(
+    r": No module named verl\.|: (srun|sbatch): |^Could not (override|append)|^Primary config|^Cannot find primary"
+)
 
 
 def _fix_for_a_command(name: str) -> str:
@@ -65,35 +71,34 @@ _ERRORS = (
 )
 
 
-def of(trial: Trial, job: Sequence[str], supplier: str | None) -> Finding:
-    last_line = trial.output.rpartition("\n")[2][:300]
+def of(trial: Trial) -> Finding:
+    last_line = trial.quote(trial.output.rpartition("\n")[2])
     recipes = {path.name for path in folders.RECIPES.glob("*.sh")}
     if trial.exit_code == Outcome.BAD_USAGE.exit_code and last_line.partition(": ")[0] in recipes:
         return problem(last_line, "Pass the job's variables with -e.")
     fix = "Give it the variables (-e) and files (-v) that it needs. It has no network here."
     error, found = _last_error(trial.output)
-    if found and error and _has_ended_the_script(found, trial, job):
+    if found and error and _is_fatal(found, trial):
         name = found.groupdict().get("name", "")
-        supplier = _mount(name) or supplier or suppliers.in_the_output(trial.output[: found.start()])
         fix = error.fix if isinstance(error.fix, str) else error.fix(name)
-        if not (supplier and error.can_be_supplied):
-            where = _line_of(name, job) if not re.match(r"\S+: (line )?\d+:", found[0]) else ""
-            return replace(problem(f"The script fails{where}: {_quoted(found)}", fix), check=COMMAND)
+        if not (supplier := error.can_be_supplied and _supplier(name, found, trial)):
+            where = _line_of(name, trial.job) if not _BY_THE_SHELL.match(found[0]) else ""
+            return replace(problem(f"The script fails{where}: {trial.quote(found[0])}", fix), check=COMMAND)
         fix = f"In the real job, {supplier} may supply that. If not: {fix}"
-    said = f" Its error was: {_quoted(found)}" if found else f" Its last line was: {last_line}" * bool(last_line)
+    said = f" Its error was: {last_error(trial)}" if found else f" Its last line was: {last_line}" * bool(last_line)
     return Finding(NOT_CHECKED, f"The command never reached the trainer: it {trial.ending}.{said}", fix)
 
 
-def last_error(output: str) -> str:
-    found = _last_error(output)[1]
-    return _quoted(found) if found else ""
+def last_error(trial: Trial) -> str:
+    found = _last_error(trial.output)[1]
+    return trial.quote(found[0]) if found else ""
 
 
-def missing_commands(output: str) -> list[Finding]:
+def missing_commands(trial: Trial) -> list[Finding]:
     """Those that the script went on without."""
-    found = {match["name"]: match for match in re.finditer(_NO_COMMAND, output, re.MULTILINE)}
+    found = {match["name"]: match[0] for match in re.finditer(_NO_COMMAND, trial.output, re.MULTILINE)}
     absent = (name for name in found if not _FROM_THE_GPUS_RUNTIME.match(name))
-    return [warning(_quoted(found[name]), _fix_for_a_command(name)) for name in absent]
+    return [warning(trial.quote(found[name]), _fix_for_a_command(name)) for name in absent]
 
 
 def _last_error(output: str) -> "tuple[_Error | None, re.Match[str] | None]":
@@ -104,22 +109,27 @@ def _last_error(output: str) -> "tuple[_Error | None, re.Match[str] | None]":
     return max(real, key=lambda pair: pair[1].start(), default=(None, None))
 
 
-def _has_ended_the_script(error: "re.Match[str]", trial: Trial, job: Sequence[str]) -> bool:
+def _is_fatal(error: "re.Match[str]", trial: Trial) -> bool:
+    """Whether it is why no trainer started."""
     if _FROM_THE_GPUS_RUNTIME.search(error[0]) or trial.exit_code is None:
         return False
     after = trial.output[error.end() :]
-    is_last = after.count("\n") <= _LINES_AFTER_A_FATAL_ERROR or _WRAPPER.search(after) or _HYDRAS_LAST_LINE in after
-    if trial.exit_code:
-        return bool(is_last)
-    # These hide the trainer's exit code.
-    hides_it = any(call.program in ("tee", "wait") for call in calls_in(job))
-    return hides_it and (not after.strip() or after.endswith("for a complete stack trace."))
+    if not trial.exit_code:
+        is_hidden = any(call.program in ("tee", "wait") for call in calls_in(trial.job))
+        is_last = not after.strip() or after.endswith("for a complete stack trace.")
+        return (is_hidden and is_last) or bool(_ABOUT_THE_TRAINER.search(error[0]))
+    if _BY_THE_SHELL.match(error[0]) and error.groupdict().get("name"):  # without `set -e`, a shell goes on
+        return not after.strip() and (trial.exit_code == _NOT_FOUND or not re.match(_NO_COMMAND, error[0]))
+    return after.count("\n") <= _LINES_AFTER_A_FATAL_ERROR or bool(_WRAPPER.search(after)) or _HYDRAS_LAST_LINE in after
 
 
-def _mount(name: str) -> str | None:
-    """A platform may mount anything, but not inside the working folder or the image's packages."""
+def _supplier(name: str, error: "re.Match[str]", trial: Trial) -> str | None:
     path = Path(name)
-    return "a mount" if path.is_absolute() and not (path.is_relative_to(Path.cwd()) or "-packages/" in name) else None
+    if path.is_absolute() and not (path.is_relative_to(Path.cwd()) or "-packages/" in name):
+        return "a mount"
+    is_a_system_tool = bool(_SLURM.fullmatch(name) or _CONDA.fullmatch(name))
+    named = suppliers.in_the_job(trial.job, trial.env, of_a_system_tool=is_a_system_tool)
+    return named or suppliers.in_the_output(trial.output[: error.start()])
 
 
 def _line_of(name: str, job: Sequence[str]) -> str:
@@ -128,7 +138,3 @@ def _line_of(name: str, job: Sequence[str]) -> str:
     pythons = [call for call in calls if re.fullmatch(r"python[\d.]*|torchrun", call.program)]
     naming = [call for call in calls if name and any(Path(name).name in word for word in call.words[:4])]
     return f" at {naming[0].line}" if naming else f" at {pythons[0].line}" if len(pythons) == 1 else ""
-
-
-def _quoted(error: "re.Match[str]") -> str:
-    return " ".join(error[0].split())[:400]

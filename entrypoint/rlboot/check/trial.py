@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.specs.check import SANDBOX
+from rlboot.check import reading, suppliers
+from rlboot.specs.check import SANDBOX, SUPPLIER
 from rlboot.specs.events import History
 from rlboot.specs.findings import refusal
 from rlboot.system import procfs
 from rlboot.system.processes import describe_exit
 from rlboot.util.lines import plain
+from rlboot.util.redaction import SECRET_NAME, redacted
 
 _SECONDS_TO_REACH_A_TRAINER, _SECONDS_ON_A_BUSY_MACHINE = 60, 180
 _IDLE_SECONDS = 3  # after a trainer, or the script's end: what sleeps this long is a server, or waits for one
@@ -25,34 +27,45 @@ _OUTPUT_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class Trial:
+    job: Sequence[str]
+    env: Mapping[str, str]
     exit_code: int | None  # None if the job had to be ended
     ending: str  # ends the sentence "The script "
-    output: str  # its end
+    output: str  # its end, and that of each file that its Pythons wrote errors to. The last written comes last.
+
+    def quote(self, said: str) -> str:
+        own = {name: value for name, value in reading.assignments(self.job).items() if SECRET_NAME.search(name)}
+        given = {name: value for name, value in self.env.items() if not value.startswith("/")}
+        return redacted(said, given | own)[:400]
 
 
 def run(job: Sequence[str], env: Mapping[str, str], history: History) -> Trial:
     """Raises OSError if the job cannot be started."""
-    log = history.path.with_name("output")
+    logs = {log := history.path.with_name("output")}
+    its_env = {**env, SUPPLIER: suppliers.in_the_job(job, env) or ""}
     with log.open("wb") as sink:
         script = subprocess.Popen(
-            job, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
+            job, env=its_env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
         )
-    reason = _follow(script, history, _MOST_TRAINERS if SANDBOX in env else 1)
+    reason = _follow(script, history, logs, _MOST_TRAINERS if SANDBOX in env else 1)
     code = script.poll()
     with suppress(ProcessLookupError):
         os.killpg(script.pid, signal.SIGKILL)
     history.refresh()
-    return Trial(code, reason if code is None else describe_exit(code), _tail(log))
+    in_order = sorted(filter(Path.is_file, logs), key=lambda file: file.stat().st_mtime_ns)
+    output = "\n".join(filter(None, map(_tail, in_order)))
+    return Trial(job, env, code, reason if code is None else describe_exit(code), output)
 
 
-def _follow(script: "subprocess.Popen[bytes]", history: History, most_trainers: int) -> str:
-    """Returns why it stopped following."""
+def _follow(script: "subprocess.Popen[bytes]", history: History, logs: set[Path], most_trainers: int) -> str:
+    """Adds to `logs`, and returns why it stopped following."""
     trainers, cpu_seconds = 0, 0.0
     reached_at = busy_at = time.monotonic()
     while True:
         time.sleep(_POLL_SECONDS)
         code, now = script.poll(), time.monotonic()
         processes = [each for each in procfs.living() if each.session == script.pid]
+        logs.update(Path(each.descriptor_target("fd/2")) for each in processes if each.is_python)
         if len(checks := history.refresh().checks) > trainers:
             trainers, reached_at = len(checks), now
         if abs((used := sum(each.cpu_seconds for each in processes)) - cpu_seconds) > 0.1 or history.running:

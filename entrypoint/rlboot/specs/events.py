@@ -66,6 +66,7 @@ class Exited:
     pid: int
     exit_code: int
     time: float
+    surely_trains: bool = True  # a Hydra main on the same settings may only prepare or sum up
 
 
 @dataclass(frozen=True)

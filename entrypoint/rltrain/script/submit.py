@@ -49,15 +49,16 @@ def main(options: Sequence[str]) -> int:
     return 0
 
 
-def _found(named: str) -> str:
-    """verl's recipes name a file in a checkout of verl. An image has it in the installed package."""
-    if Path(named).exists() or not Path(named).match(f"verl/{_VERLS_RUNTIME_ENV}"):
-        return named
+def _found(named: str) -> str | None:
+    """verl's recipes name a file that a checkout of verl has, and its wheel lacks. verl sets those variables itself."""
     verl = importlib.util.find_spec("verl")
-    if not (verl and verl.origin and (shipped := Path(verl.origin).parent / _VERLS_RUNTIME_ENV).exists()):
+    if Path(named).exists() or not (Path(named).match(f"verl/{_VERLS_RUNTIME_ENV}") and verl and verl.origin):
         return named
-    notes.once(Finding(DEFAULT, f"--runtime-env={shipped}, since there is no {named}"))
-    return str(shipped)
+    found = str(shipped) if (shipped := Path(verl.origin).parent / _VERLS_RUNTIME_ENV).exists() else None
+    notes.once(
+        Finding(DEFAULT, f"{f'--runtime-env={found}' if found else 'no --runtime-env'}, since there is no {named}")
+    )
+    return found
 
 
 def _runtime_env_of(job: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+_REPLACED = re.compile(r"(?<![\w.])(?:config|cfg) = (?!migrate_legacy_reward_impl)|\.merge_with\(")
 _ASSIGNED = re.compile(r"\b(?:config|cfg)\.(\w+\.[\w.]+) [-+*/]*= |OmegaConf\.update\(\w+, '([\w.]+)")
 
 
@@ -22,10 +23,19 @@ class Main:
     def surely_trains(self) -> bool:
         return self.mentions(r"run_ppo|\w*TaskRunner\w*|\w+Trainer")
 
-    @cached_property
-    def assigned_keys(self) -> set[str]:
-        """The settings that it changes itself, after rlboot has seen them."""
-        return {dotted or updated for dotted, updated in _ASSIGNED.findall(self._code)}
+    @property
+    def surely_saves(self) -> bool:
+        """As its settings say."""
+        may_not_save = self.replaces_the_settings or self.assigns_a_key_in("trainer.save_freq trainer.val_only")
+        return self.surely_trains and not may_not_save
+
+    @property
+    def replaces_the_settings(self) -> bool:
+        return bool(_REPLACED.search(self._code))
+
+    def assigns_a_key_in(self, text: str) -> bool:
+        """It does so after rlboot has seen the settings."""
+        return any((dotted or updated) in text for dotted, updated in _ASSIGNED.findall(self._code))
 
     def mentions(self, pattern: str) -> bool:
         return bool(re.search(rf"\b({pattern})\b", self._code))

@@ -48,7 +48,7 @@ def make(arguments: Sequence[str], verl: Verl, cluster: ClusterView, main: Main 
     except DoesNotComposeError as error:
         if main or "keys" in cluster.skip or _may_be_mounted(error, verl, cluster):
             raise  # for a main, Hydra has composed the settings already
-        return Plan(arguments, (replace(_does_not_compose(error, verl), check="keys"),))
+        return Plan(arguments, (replace(_does_not_compose(error, verl), check="keys"),), is_checked=False)
     if not cluster.nodes and run.config["trainer.n_gpus_per_node"] in (0, ""):
         reason = "The script counts the GPUs itself, and finds none here."
         return Plan(arguments, (Finding(NOT_CHECKED, reason, "Use $RLBOOT_GPUS_PER_NODE."),), is_checked=False)
@@ -59,7 +59,7 @@ def make(arguments: Sequence[str], verl: Verl, cluster: ClusterView, main: Main 
         named = [replace(finding, check=finding.check or stage.name) for finding in _guarded(stage, run)]
         findings += [_apply_waivers(finding, stage, run) for finding in named]
         if refusal(findings):
-            return Plan(arguments, tuple(findings))
+            return Plan(arguments, tuple(findings), is_checked=verl.version == SUPPORTED_VERSION)
     return Plan(
         run.config.arguments,
         tuple(findings),

@@ -37,7 +37,11 @@ class VerlPlanner:
             cluster = ClusterView.simulated(os.environ)
             found = () if "imports" in cluster.skip else own_verl.problems(verl, cluster, program, arguments)
             imports = tuple(replace(finding, check="imports") for finding in found)
-            made = Plan(arguments) if refusal(imports) else plan.make(arguments, verl, cluster, self._main)
+            made = (
+                Plan(arguments, is_checked=False)
+                if refusal(imports)
+                else plan.make(arguments, verl, cluster, self._main)
+            )
             return replace(made, findings=(*imports, *made.findings))
         with Nodes.connected() as nodes:
             return plan.make(arguments, verl, ClusterView.real(nodes, os.environ), self._main)
@@ -57,7 +61,7 @@ class VerlPlanner:
         last = {word.lstrip("+").partition("=")[0]: word.lstrip("+") for word in arguments}  # the last value wins
         if "export" in Settings.read(os.environ).skip or any(map(_WANTS_NO_MODEL.fullmatch, last.values())):
             return False
-        if self._main and not self._main.surely_trains:
+        if self._main and not self._main.surely_saves:
             return False
         with suppress(OSError):
             return self._verl is not None and self._verl.version == SUPPORTED_VERSION

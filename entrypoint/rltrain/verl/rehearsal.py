@@ -1,16 +1,14 @@
 """Shrink a job that was written for many GPUs to run on CPUs. Its data, tokenizer and reward are unchanged."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from rlboot.specs import folders
-from rlboot.specs.findings import NOT_REHEARSED, REHEARSAL, Finding, problem
+from rlboot.specs.findings import NOT_REHEARSED, Finding, problem
 from rlboot.system.resources import memory_limit
-from rltrain.verl import datasets, scratch
+from rltrain.verl import datasets, scratch, stand_in
 from rltrain.verl.config_keys import ACTOR, MODEL, REF, ROLLOUT
 from rltrain.verl.nodes import FileTransfer, Nodes
 from rltrain.verl.run import ENGINES, MODELS, VerlRun
@@ -53,7 +51,7 @@ def reset_parallelism(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     is_sized_here = config["trainer.n_gpus_per_node"] in (0, "", 1) or not config["trainer.nnodes"]
     if run.cluster.is_rehearsal and (is_sized_here or _is_a_recipe(run)):
-        yield from _change(run, _one_gpu_per_node(run))
+        yield from stand_in.change(run, _one_gpu_per_node(run))
 
 
 def real_run(run: VerlRun) -> VerlRun:
@@ -73,7 +71,7 @@ def shrink(run: VerlRun) -> Iterator[Finding]:
         return
     yield from (Finding(NOT_REHEARSED, feature) for feature in _unproven(run))
     settings = {**_one_gpu_per_node(run), **_ON_CPUS, **_engines(run), **_SHORT_RUN, **_loggers(run)}
-    yield from _change(run, settings if _is_a_small_recipe(run) else settings | _sizes(run))
+    yield from stand_in.change(run, settings if _is_a_small_recipe(run) else settings | _sizes(run))
     yield from _models(run, nodes)
 
 
@@ -190,59 +188,29 @@ def _sizes(run: VerlRun) -> dict[str, object]:
     return settings
 
 
-def _change(run: VerlRun, settings: dict[str, object]) -> Iterator[Finding]:
-    for key, value in settings.items():
-        if (before := run.config[key]) != value:
-            yield Finding(REHEARSAL, run.config.put(key, value) + ("" if before is None else f" (was {before})"))
-
-
 def _models(run: VerlRun, nodes: Nodes) -> Iterator[Finding]:
-    found = {role: run.model(role) for role in run.trained}
-    if absent := [f"{MODELS[role]}.path" for role, model in found.items() if not model]:
+    found = {role: model for role in run.trained if (model := run.model(role))}
+    if absent := [f"{MODELS[role]}.path" for role in run.trained if role not in found]:
         message = f"{absent[0]}={run.config[absent[0]]} has no config.json here, and none could be downloaded."
-        yield problem(
-            message,
-            "Mount or bake a folder with config.json and the tokenizer. The weights may be left out.",
-            "missing-file",
-        )
+        yield problem(message, stand_in.WHAT_IT_NEEDS, "missing-file")
         return
-    sizes = [model.parameters or 0 for model in found.values() if model]
+    sizes = [model.parameters or 0 for model in found.values()]
     # This assumes that all the nodes are on this machine, as they usually are.
-    needed = len(nodes.all) * (
-        _BYTES_PER_NODE + _BYTES_PER_COPIED_PARAMETER * sizes[0]
-    ) + _BYTES_PER_TRAINED_PARAMETER * sum(sizes)
+    on_each_node = _BYTES_PER_NODE + _BYTES_PER_COPIED_PARAMETER * sizes[0]
+    needed = len(nodes.all) * on_each_node + _BYTES_PER_TRAINED_PARAMETER * sum(sizes)
     is_too_large = max(sizes) > _MAX_PARAMETERS or (needed > memory_limit() and max(sizes) > 10_000_000)
     made: dict[str, Path] = {}
     for role, model in found.items():
-        if model and (is_too_large or not model.has_weights):
-            if model.name not in made:
-                made[model.name] = _tiny_model(run, nodes, MODELS[role])
-            reason = (
-                f"is too large for CPUs, at about {(model.parameters or 0) / 1e9:.2g}B"
-                if model.has_weights
-                else "has no weights here"
-            )
-            yield Finding(
-                REHEARSAL, f"{model.name} {reason}. A tiny random model of the same architecture replaces it."
-            )
-            yield Finding(NOT_REHEARSED, "the real model")
-            yield from _change(
-                run, {f"{MODELS[role]}.path": str(made[model.name]), f"{MODELS[role]}.hf_config_path": None}
-            )
+        if is_too_large or not model.has_weights:
+            made[model.name] = made.get(model.name) or _on_every_node(run, nodes, MODELS[role])
+            yield from stand_in.use(run, MODELS[role], model, made[model.name])
 
 
-def _tiny_model(run: VerlRun, nodes: Nodes, section: str) -> Path:
-    """Make the model on this node, and copy it to the same path on the others."""
-    config, folder = run.config, Path(tempfile.mkdtemp(prefix="rlboot-tiny-"))
+def _on_every_node(run: VerlRun, nodes: Nodes, section: str) -> Path:
+    """Make the tiny model on this node, and copy it to the same path on the others."""
+    folder = Path(tempfile.mkdtemp(prefix="rlboot-tiny-"))
     scratch.remove_later(nodes, folder, is_borrowed=run.cluster.is_borrowed)
-    names = [config[f"{section}.{key}"] or config[f"{section}.path"] for key in ("hf_config_path", "tokenizer_path")]
-    sources = [str(path) if (path := run.cluster.path(name)).exists() else name for name in names]
-    trust = str(int(bool(config[f"{section}.trust_remote_code"])))
-    done = subprocess.run(
-        [sys.executable, "-m", "rltrain.tiny.twin", *sources, str(folder), trust], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"could not make a tiny {names[0]}: {done.stderr}")
+    stand_in.make(run, section, folder)
     files, others = [path for path in folder.rglob("*") if path.is_file()], [n for n in nodes.all if n != nodes.here]
     nodes.copy_files(
         FileTransfer(nodes.here, path, path.stat().st_size, node, path) for node in others for path in files

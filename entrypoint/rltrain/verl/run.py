@@ -129,11 +129,12 @@ class VerlRun:
 
     @property
     def checkpoints(self) -> Path | None:
-        """The checkpoint folder. None if it depends on ${now:…} or ${hydra:…}, which resolve only in the trainer."""
+        """The checkpoint folder. None if it has ${now:…} or ${hydra:…}, or if a main sets it itself."""
         names = (CHECKPOINT_DIR_KEY, "trainer.project_name", "trainer.experiment_name")
         written = [str(self.config.written(key)) for key in names]
         is_unknown = "${" in written[0] and re.search(r"\$\{(now|hydra):", "".join(written))
-        return None if is_unknown else self.cluster.path(self.config[CHECKPOINT_DIR_KEY])
+        is_moved = self.main and self.main.assigns_a_key_in(f"{CHECKPOINT_DIR_KEY} {written[0]}")
+        return None if is_unknown or is_moved else self.cluster.path(self.config[CHECKPOINT_DIR_KEY])
 
     def sequence_key(self, role: str) -> str:
         """Of the two keys for sequence parallelism, the one that verl uses."""

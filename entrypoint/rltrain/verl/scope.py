@@ -14,10 +14,12 @@ _CLUSTER = "cluster"
 
 def holds(finding: Finding, run: VerlRun) -> bool:
     """Whether a problem is sure to end this job too."""
-    if run.main and any(key in finding.message for key in run.main.assigned_keys):
+    if run.main and run.main.assigns_a_key_in(str(finding)):
         return False
     if run.verl.version != SUPPORTED_VERSION:
         return finding.check == _CLUSTER
+    if run.main and run.main.replaces_the_settings:
+        return finding.check in (_CLUSTER, "keys")
     return finding.check not in _rules_in_doubt(run)
 
 
@@ -26,9 +28,12 @@ def describe(run: VerlRun) -> Iterator[Finding]:
         message = f"The checks are written for verl {SUPPORTED_VERSION}, and this is {run.verl.version}."
         yield Finding(NOT_CHECKED, f"{message} Only the cluster's shape is checked in full, and the other rules warn.")
         return
-    if unknown := run.config.unknown_keys():
+    if unknown := [key for key in run.config.unknown_keys() if not key.startswith(f"{run.rollout_pool}.n")]:
         yield Finding(NOT_CHECKED, f"No rule reads {count(len(unknown), 'setting')} of its own: {listing(unknown, 5)}.")
-    if run.main and run.main.has_own_loop:
+    if run.main and run.main.replaces_the_settings:
+        message = f"{run.main.name} replaces its settings, so all rules only warn, except `cluster` and `keys`."
+        yield Finding(NOT_CHECKED, message)
+    elif run.main and run.main.has_own_loop:
         rules = ["the sizes within a step", *(f"`{name}`" for name in _rules_in_doubt(run))]
         message = f"{run.main.name} has a training loop of its own, so these rules only warn: {', '.join(rules)}."
         yield Finding(NOT_CHECKED, message)

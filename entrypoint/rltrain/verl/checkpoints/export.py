@@ -118,7 +118,7 @@ def plan(run: VerlRun) -> Export | NotExported | None:
         needs_merging=run.has_lora or "hf_model" not in _contents(run),
         earlier_saves=_saves(nodes, run.checkpoints) if nodes and config["trainer.resume_mode"] != "auto" else None,
         trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]),
-        is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_trains),
+        is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_saves),
     )
 
 
@@ -143,7 +143,8 @@ def _why_no_model(run: VerlRun) -> NotExported | None:
     if run.has_lora and config[key := f"{ACTOR}.checkpoint.save_lora_only"]:
         return NotExported("the checkpoints hold only LoRA's weights", f"Set {key}=False.")
     if not run.checkpoints:
-        reason = f"{CHECKPOINT_DIR_KEY} depends on ${{now:…}} or ${{hydra:…}}, so rlboot cannot find the checkpoints"
+        origin = "${now:…}, ${hydra:…} or the main's own code" if run.main else "${now:…} or ${hydra:…}"
+        reason = f"{CHECKPOINT_DIR_KEY} depends on {origin}, so rlboot cannot find the checkpoints"
         return NotExported(reason, "Set it to a plain path. rlboot then also verifies a resume.")
     return None
 

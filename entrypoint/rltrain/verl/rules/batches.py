@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from rlboot.specs.findings import Finding, nearest, problem
+from rlboot.specs.findings import Finding, nearest, problem, warning
 from rltrain.verl.config_keys import ACTOR, REF, ROLLOUT
 from rltrain.verl.rules.parallel import CAUSE, megatron_replica
 from rltrain.verl.run import VerlRun
@@ -30,6 +30,10 @@ def _train_batch(run: VerlRun) -> Iterator[Finding]:
         if not config[f"{role}.use_dynamic_bsz"] and prompts < (mini := config.count(key)):
             fix = f"Set {key} to {prompts} or less, or {_TRAIN} to {mini} or more."
             yield problem(f"{key}={mini} is larger than {_TRAIN}={prompts}.", fix, CAUSE)
+        elif prompts % (mini := config.count(key)):
+            outcome = "verl pads each step with dummy samples" if run.is_v1 else "this training loop may fail on it"
+            fix = nearest(_TRAIN, prompts, partial(_fills, 1, mini), prompts + mini)
+            yield warning(f"{_TRAIN}={prompts} is not a multiple of {key}={mini}, so {outcome}.", fix)
 
 
 def _generation_batch(run: VerlRun) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ _IGNORED = {
 }
 
 
-def _rejected_by_hydra(run: VerlRun) -> Iterator[Finding]:
+def rejected_by_hydra(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     for override in (each for each in config.parsed if each.error):
         if override.error.startswith("Could not append"):
@@ -98,4 +98,4 @@ def _suggest_key(config: Config, override: Override) -> str:
     return f"Did you mean {guess[0]}={value}? If not, remove it." if guess else "Remove it."
 
 
-RULES = (_rejected_by_hydra, _rejected_by_verls_classes, _ignored, _misspelt_additions, _resources_for_ray)
+RULES = (rejected_by_hydra, _rejected_by_verls_classes, _ignored, _misspelt_additions, _resources_for_ray)

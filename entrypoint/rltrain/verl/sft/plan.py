@@ -49,10 +49,12 @@ def make(arguments: Sequence[str]) -> Plan:
 
 def _check(run: VerlRun, torchrun: Torchrun, *, is_rehearsal: bool) -> list[Finding]:
     steps: list[tuple[str, Step]] = [
-        ("keys", partial(keys._rejected_by_hydra, run)),
+        ("keys", partial(keys.rejected_by_hydra, run)),
         ("cluster", torchrun.node_findings),
         ("data", partial(rules.data, run)),
     ]
+    if "RLBOOT_CHECK" in os.environ:
+        steps.append(("files", partial(rules.paths, run)))
     if not is_rehearsal:
         steps.append(("cluster", torchrun.gpu_findings))
     if not torchrun.processes:

@@ -1,12 +1,11 @@
 """Shrink an SFT job to one rank on each node's CPUs. Its data and tokenizer are unchanged."""
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
-from rlboot.specs.findings import REHEARSAL, Finding, problem
-from rltrain.verl import datasets, models
+from rlboot.specs.findings import NOT_REHEARSED, Finding, problem
+from rltrain.verl import datasets, models, stand_in
 from rltrain.verl.run import VerlRun
 from rltrain.verl.sft.rules import SEQUENCE, is_fsdp
 
@@ -46,32 +45,22 @@ def shrink(run: VerlRun) -> Iterator[Finding]:
         "trainer.total_training_steps": steps,
         "trainer.total_epochs": max(config["trainer.total_epochs"], steps),
     }
-    yield from _change(run, {**_ON_CPUS, **sizes})
+    features = {"LoRA": config["model.lora_rank"], "sequence parallelism": config[SEQUENCE] > 1}
+    yield from (Finding(NOT_REHEARSED, feature) for feature, is_used in features.items() if is_used)
+    yield from stand_in.change(run, {**_ON_CPUS, **sizes})
     yield from _model(run)
-
-
-def _change(run: VerlRun, settings: dict[str, object]) -> Iterator[Finding]:
-    for key, value in settings.items():
-        if (before := run.config[key]) != value:
-            yield Finding(REHEARSAL, run.config.put(key, value) + ("" if before is None else f" (was {before})"))
 
 
 def _model(run: VerlRun) -> Iterator[Finding]:
     """Each node makes its own tiny model, from the same seed."""
     config = run.config
-    sources = [str(config[f"model.{key}"] or config["model.path"]) for key in ("hf_config_path", "tokenizer_path")]
-    model = models.find(sources[0], config["model.override_config"] or {}, run.cluster)
-    if model and model.has_weights and (model.parameters or 0) <= _MAX_PARAMETERS:
-        return
-    folder, trust = tempfile.mkdtemp(dir=run.cluster.scratch), str(int(bool(config["model.trust_remote_code"])))
-    done = subprocess.run(
-        [sys.executable, "-m", "rltrain.tiny.twin", *sources, folder, trust], capture_output=True, text=True
-    )
-    if done.returncode:
-        message = f"Could not make a tiny {sources[0]}: {done.stderr.strip()[-300:]}"
-        fix = "Mount or bake a folder with config.json and the tokenizer. The weights may be left out."
-        yield problem(message, fix, None if model else "missing-file")
-        return
-    reason = "is too large for CPUs" if model and model.has_weights else "has no weights here"
-    yield Finding(REHEARSAL, f"{sources[0]} {reason}. A tiny random model of the same architecture replaces it.")
-    yield from _change(run, {"model.path": folder, "model.hf_config_path": None})
+    name = str(config["model.hf_config_path"] or config["model.path"])
+    if not (model := models.find(name, config["model.override_config"] or {}, run.cluster)):
+        message = f"{name} has no config.json here, and none could be downloaded."
+        yield problem(message, stand_in.WHAT_IT_NEEDS, "missing-file")
+    elif not model.has_weights or (model.parameters or 0) > _MAX_PARAMETERS:
+        try:
+            stand_in.make(run, "model", folder := Path(tempfile.mkdtemp(dir=run.cluster.scratch)))
+            yield from stand_in.use(run, "model", model, folder)
+        except RuntimeError as error:
+            yield problem(str(error), stand_in.WHAT_IT_NEEDS)

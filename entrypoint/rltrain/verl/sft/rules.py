@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, nearest, problem, warning
-from rltrain.verl import datasets
+from rltrain.verl import datasets, models
+from rltrain.verl.rules import files
 from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
 
 _BATCH, _MICRO_BATCH = "data.train_batch_size", "data.micro_batch_size_per_gpu"
@@ -48,13 +49,18 @@ def _steps(run: VerlRun, rows: int, per_epoch: int) -> Iterator[Finding]:
         )
 
 
+def paths(run: VerlRun) -> Iterator[Finding]:
+    if not models.is_hub_id(model := str(run.config["model.path"])):
+        yield from files.missing(run, "model.path", model)
+    for name in () if run.config["data.custom_cls.path"] else datasets.names(run, "train"):
+        yield from files.missing(run, "data.train_files", name)
+
+
 def data(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     if config["data.custom_cls.path"]:
         return
     tables, column = datasets.tables(run, "train"), config["data.messages_key"]
-    if not all(tables):
-        yield Finding(NOT_CHECKED, "data.train_files could not be read here, so its rows and columns are unknown.")
     for table in (table for table in tables if table and column not in table.columns):
         message = f"{table.path} has no column {column}. It has {', '.join(table.columns)}."
         yield problem(message, "Set data.messages_key to the column that holds each conversation.")

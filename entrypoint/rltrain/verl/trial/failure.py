@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot.util.redaction import redacted
+
 _NOT_THE_USERS = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _NO_GPU = re.compile(
     r"libcuda\.|libnvidia|libamdhip|nvml|(nvidia|cuda|active) driver|no (cuda|hip) gpus|compiled with cuda"
     r"|infer device type|cuda[ ._]?(is.)?(not.|un)?available|cuda (error|device)|\bgpus?\b",
     re.IGNORECASE,
 )
-_SECRET_NAME = re.compile(r"key|token|secret|pass|credential|auth", re.IGNORECASE)
 _UNSET: dict[str, str] = {}  # each variable that was looked for in vain, and the file that looked
 
 
@@ -29,11 +30,7 @@ class Failure:
     missing_module: str = ""
 
     def quoted(self, variables: Mapping[str, object]) -> str:
-        """On one line, with each value that may be a secret replaced by its variable's name."""
-        text = self.error
-        for name, value in sorted(_secrets(variables), key=lambda pair: -len(pair[1])):
-            text = text.replace(value, f"${name}").replace(repr(value)[1:-1], f"${name}")
-        return " ".join(text.split())[:300].rstrip(".") + (f" ({self.place})" if self.place else "")
+        return redacted(self.error, variables)[:300].rstrip(".") + (f" ({self.place})" if self.place else "")
 
 
 def of(error: BaseException) -> Failure:
@@ -108,14 +105,3 @@ def _innermost_own(frames: Sequence[traceback.FrameSummary]) -> tuple[str, int |
 
 def place(file: str, line: int | None) -> str:
     return f"{file.removeprefix(f'{Path.cwd()}/').removeprefix('./')}, line {line}" if file else ""
-
-
-def _secrets(variables: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    """A name need not say that it holds a secret, so any long value counts, unless it is a path."""
-    for name, value in variables.items():
-        if isinstance(value, Mapping):
-            yield from _secrets(value)
-        elif isinstance(value, str) and len(value := value.strip()) >= (4 if _SECRET_NAME.search(name) else 8):
-            is_a_path = value.startswith("/") and os.path.exists(value.partition(":")[0])  # noqa: PTH110
-            if not is_a_path:
-                yield name, value
