@@ -153,7 +153,7 @@ def test_the_object_store_fits_shared_memory(fix):
 
 
 def test_verl_gets_the_cpus_that_its_placement_needs(fix):
-    assert fix("cpus")[1] == ["--num-cpus=34"]
+    assert fix("cpus")[1] == ["--num-cpus=47"]
     assert fix("cpus", gpus=gpus(1))[1] == []
 
 

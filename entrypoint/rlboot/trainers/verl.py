@@ -57,8 +57,8 @@ _CONTROLLERS_LOG = re.compile(rb"\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO
 _REWARD_ACTOR = "ray::RewardLoopWorker"
 # verl calls a reward function from its reward manager, by way of one wrapper for the user's own.
 _REWARD_CALLER = re.compile(r"_call_with_kwargs|reward_manager/|reward_score/")
-# TransferQueue's eight storage units and its controller can all land on one node, and one CPU must stay free.
-_CPUS_BESIDE_WORKERS = 10
+# The fully asynchronous trainer reserves the most: 10 each to train and to generate, 2 for its queue, and 1 to run.
+_CPUS_BESIDE_WORKERS = 23
 CPUS_PER_GPU = 3
 _LEAST_AGREEMENT = 0.8  # the same weights give nearly 1, and others about 0
 
