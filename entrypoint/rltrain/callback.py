@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import tokenize
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -95,10 +96,10 @@ def _main_to_follow(config: Any) -> Main | None:
         return None
     frames = (frame.frame.f_locals for frame in inspect.stack(context=0))
     function = next((names["task_function"] for names in frames if "task_function" in names), None)
-    module = inspect.getmodule(function) or sys.modules["__main__"]
-    name, source = module.__spec__.name if module.__spec__ else sys.argv[0], ""
-    with suppress(OSError, TypeError):
-        source = inspect.getsource(module)
+    module = getattr(inspect.unwrap(function), "__globals__", {}) if function else {}  # under runpy, it is no module's
+    name, source = module["__spec__"].name if module.get("__spec__") else sys.argv[0], ""
+    with suppress(OSError, KeyError, SyntaxError), tokenize.open(module["__file__"]) as file:
+        source = file.read()
     main = Main(name, source)
     is_set_up_to_train = OmegaConf.select(config, f"{ROLLOUT}.name") or any(
         each.lstrip("+").startswith(("actor_rollout_ref.", "trainer.nnodes")) for each in config.hydra.overrides.task
