@@ -30,9 +30,10 @@ _COMPOSED = {}
 def tiny(tmp_path_factory):
     """The sizes of the image's tiny model and task."""
     folder = tmp_path_factory.mktemp("tiny")
-    for name in ("model", "data", "packages/vllm"):
-        (folder / name).mkdir(parents=True)
-    (folder / "packages/vllm/__init__.py").touch()
+    for name in ("model", "data", "packages"):
+        (folder / name).mkdir()
+    for name in ("cupy", "flash_attn", "megatron", "tensorboard", "vllm", "wandb"):  # the rules only look for them
+        (folder / f"packages/{name}.py").touch()
     sizes = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
     sizes |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 259}
     (folder / "model/config.json").write_text(json.dumps(sizes))

@@ -23,7 +23,10 @@ def rehearsal(launch):
         ("data.max_response_length=1024", "data.max_response_length=32"),
         ("trainer.total_training_steps=500", "trainer.total_training_steps=2"),
         ("trainer.nnodes=4 rollout.tensor_model_parallel_size=8", "tensor_model_parallel_size=1 (was 8)"),
-        ("trainer.logger=[console,tensorboard,mlflow]", "trainer.logger=[console,tensorboard]"),
+        (
+            "trainer.logger=[console,tensorboard,wandb] +ray_kwargs.ray_init.runtime_env.env_vars.WANDB_MODE=offline",
+            "trainer.logger=[console,tensorboard]",
+        ),
     ],
 )
 def test_a_recipes_overrides_are_shrunk(rehearsal, override, change):

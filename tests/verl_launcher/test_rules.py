@@ -54,6 +54,9 @@ def test_known_configurations(case):
         (f"{CRITIC} critic.ppo_mini_batch_size=3", (), "critic.ppo_mini_batch_size to 2 or 4."),
         (f"{DYNAMIC} actor.ppo_max_token_len_per_gpu=512 rollout.ignore_eos=True", (), "1024 or more"),
         ("rollout.name=sglang", (), "does not have"),
+        ("trainer.logger=[console,swanlab]", (), "Add `--pip swanlab`"),
+        ("model.use_liger=True", (), "Add `--pip liger-kernel`"),
+        ("model_engine=veomni", (), "needs veomni, which this image does not have"),
         ("rollout.name=hf", (), "is not one of"),
         ("rollout.pipeline_model_parallel_size=2", (), "not implemented"),
         ("rollout.expert_parallel_size=4", (), "Set it to 1 or 2."),
@@ -86,6 +89,7 @@ def test_what_cannot_work_is_refused_with_a_fix(check, changes, shape, words):
         ("rollout.max_model_len=4096 +model.override_config.max_position_embeddings=4096", (), ""),
         ("trainer.logger=[wandb] +ray_kwargs.ray_init.runtime_env.env_vars.WANDB_MODE=offline", (), ""),
         ("data.train_files=/opt/ml/input/data/a.parquet model.path=/opt/ml/input/data/m", (), ""),
+        ("rollout.checkpoint_engine.backend=nixl", (), ""),  # a colocated trainer ignores it
         ("trainer.nnodes=1 trainer.n_gpus_per_node=4", (), "4 GPUs will be idle"),
         (f"{DYNAMIC} actor.ppo_max_token_len_per_gpu=600", (), "1024 or more"),
         ("trainer.use_v1=False actor.ppo_micro_batch_size_per_gpu=7", (), "to 4 or 8."),
@@ -104,6 +108,11 @@ def test_what_can_work_is_not_refused(check, changes, shape, warning):
     assert all("is not in the image" in line for line in said(planned, "not checked").splitlines())
 
 
+def test_a_package_that_the_setup_may_install_is_not_checked(check):
+    planned = check("trainer.logger=swanlab", RLBOOT_CHECK_SUPPLIER="RLBOOT_SETUP")
+    assert "RLBOOT_SETUP may supply it" in said(planned, "not checked")
+
+
 def test_every_problem_comes_at_once_and_a_suggested_value_works(check):
     changes = "actor.gone=1 data.train_batch_size=255 rollout.tensor_model_parallel_size=3 trainer.logger=wandb"
     problems = said(check(changes), "problem")
@@ -111,13 +120,6 @@ def test_every_problem_comes_at_once_and_a_suggested_value_works(check):
     for key, values in (found := re.findall(r"Set (\S+) to ([\d or]+)\.", problems)):
         assert [said(check(f"{key}={value}"), "problem") for value in values.split(" or ")] == ["", ""]
     assert len(found) == 2
-
-
-def test_a_model_too_large_for_the_instance_gets_a_warning(check, tmp_path):
-    sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
-    (tmp_path / "config.json").write_text(json.dumps({**sizes, "num_attention_heads": 28, "num_key_value_heads": 4}))
-    assert "60.9 GB on each of 2" in said(check(f"model.path={tmp_path}", 1, 2, 48e9), "warning")  # 7.6B parameters
-    assert said(check(f"model.path={tmp_path}", 1, 4, 48e9), "warning") == ""
 
 
 def test_a_file_that_is_truncated_or_has_one_unknown_source_is_refused(check, tiny, tmp_path):

@@ -163,7 +163,9 @@ CAUSES = (
     _cause(
         "kv-cache-too-small",
         "The rollout engine has too little memory left for its KV cache.",
-        "Set rollout.max_model_len to the prompt plus response length, or RAISE rollout.gpu_memory_utilization.",
+        "Set rollout.max_model_len to the prompt plus response length, or RAISE rollout.tensor_model_parallel_size or"
+        " rollout.gpu_memory_utilization. TRL's are --vllm_max_model_length, --vllm_tensor_parallel_size and"
+        " --vllm_gpu_memory_utilization.",
         "No available memory for the cache blocks",
         "larger than the available KV cache memory",
         "tokens that can be stored in KV cache",

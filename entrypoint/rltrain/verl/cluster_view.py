@@ -1,19 +1,28 @@
 """The cluster that the trainer will run on: a real one, or one that `rlbake check` simulates."""
 
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rlboot.specs import check, events, folders
+from rlboot.specs.facts import MIB
 from rlboot.specs.settings import Settings
 from rltrain.verl.nodes import Nodes
+
+# Shell commands, since the nodes of a borrowed cluster may not have rltrain.
+_PRINT_MEBIBYTES = (
+    "timeout 60 nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits;"
+    " awk '{print int($1 / 1048576)}' /sys/class/drm/card*/device/mem_info_vram_total"
+)
 
 
 @dataclass(frozen=True)
 class ClusterView:
     gpus: tuple[int, ...]  # on each node that has any
     env: Mapping[str, str]
-    gpu_memory: int = 0  # bytes on each GPU, if that is known
+    gpu_memory: int = 0  # bytes on each simulated GPU, if that is known
     nodes: Nodes | None = None
 
     @classmethod
@@ -24,6 +33,14 @@ class ClusterView:
     @classmethod
     def real(cls, nodes: Nodes, env: Mapping[str, str]) -> "ClusterView":
         return cls(tuple(node.gpus for node in nodes.with_gpus), env, nodes=nodes)
+
+    @cached_property
+    def gpu_bytes(self) -> int:
+        """The largest GPU's memory, or 0 if that is not known."""
+        if not self.nodes or self.is_rehearsal:
+            return self.gpu_memory
+        lines = "\n".join(self.nodes.each(subprocess.getoutput, _PRINT_MEBIBYTES).values()).splitlines()
+        return MIB * max((int(line) for line in lines if line.isdecimal()), default=0)
 
     @property
     def settings(self) -> Settings:

@@ -11,6 +11,9 @@ from typing import Any
 
 from rltrain.verl.cluster_view import ClusterView
 
+# For these, `Model.parameters` is no more than the truth, and every layer has full attention.
+_WELL_KNOWN = re.compile(r"llama|mistral|mixtral|qwen[23](_moe)?|qwen2(_5)?_vl")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -31,14 +34,30 @@ class Model:
         return self.sizes.get("max_position_embeddings")
 
     @property
+    def head_size(self) -> int:
+        return int(self.sizes.get("head_dim") or self.sizes["hidden_size"] // self.sizes["num_attention_heads"])
+
+    @property
+    def experts(self) -> int:
+        counts = map(self.sizes.get, ("num_experts", "num_local_experts", "n_routed_experts"))
+        return next(filter(None, counts), 1)
+
+    @property
+    def is_well_known(self) -> bool:
+        return bool(_WELL_KNOWN.fullmatch(str(self.sizes.get("model_type"))))
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.sizes.get("quantization_config"))
+
+    @property
     def parameters(self) -> int | None:
         """An estimate, for the usual transformer with a gated MLP or experts."""
         sizes = self.sizes
         with suppress(KeyError, TypeError):
             hidden, heads = sizes["hidden_size"], sizes["num_attention_heads"]
-            attention = 2 * hidden * (sizes.get("head_dim") or hidden // heads) * (heads + self.key_value_heads)
-            experts = sizes.get("num_experts") or sizes.get("num_local_experts") or sizes.get("n_routed_experts") or 1
-            mlp = 3 * hidden * experts * (sizes.get("moe_intermediate_size") or sizes["intermediate_size"])
+            attention = 2 * hidden * self.head_size * (heads + self.key_value_heads)
+            mlp = 3 * hidden * self.experts * (sizes.get("moe_intermediate_size") or sizes["intermediate_size"])
             embeddings = sizes["vocab_size"] * hidden * (1 if sizes.get("tie_word_embeddings") else 2)
             return int(embeddings + sizes["num_hidden_layers"] * (attention + mlp))
         return None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
 from rltrain.plan import Plan
-from rltrain.verl import defaults, rehearsal, rules, scope
+from rltrain.verl import defaults, rehearsal, rules, scope, sizing
 from rltrain.verl.checkpoints import export, keeper, owner, resume
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config, DoesNotComposeError
@@ -30,6 +30,7 @@ def _rules(run: VerlRun) -> list[Finding]:
 _STAGES = (
     Stage("defaults", defaults.shape),
     Stage("shrink", rehearsal.reset_parallelism),
+    Stage("defaults", sizing.fit),
     Stage("", _rules),
     Stage("shrink", rehearsal.shrink, is_required=True),
     Stage("defaults", defaults.hydra_run_dir),

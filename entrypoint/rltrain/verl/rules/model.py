@@ -1,15 +1,12 @@
-"""The models: whether they exist, and whether they fit in GPU memory."""
+"""The models: whether they exist."""
 
 from collections.abc import Iterator
 
-from rlboot.specs.findings import NOT_CHECKED, Finding, problem, warning
-from rlboot.util.wording import gigabytes
+from rlboot.specs.findings import NOT_CHECKED, Finding, problem
 from rltrain.verl import models
 from rltrain.verl.config_keys import MODEL
 from rltrain.verl.rules import files
-from rltrain.verl.run import ENGINES, MODELS, VerlRun
-
-_BYTES_PER_PARAMETER = 16  # in float32: the weight, its gradient and Adam's two moments
+from rltrain.verl.run import MODELS, VerlRun
 
 
 def _paths(run: VerlRun) -> Iterator[Finding]:
@@ -42,24 +39,4 @@ def _other_paths(run: VerlRun) -> Iterator[Finding]:
             yield from files.missing(run, key, name)
 
 
-def _memory(run: VerlRun) -> Iterator[Finding]:
-    """A lower bound: it leaves out activations and the rollout engine."""
-    config, needed = run.config, 0.0
-    for role in run.trained if run.cluster.gpu_memory and run.is_fsdp and not run.has_lora else ():
-        engine, model = ENGINES[role], run.model(role)
-        if model and model.parameters and not config[f"{engine}.offload_policy"]:
-            shards = size if 0 < (size := config[f"{engine}.fsdp_size"]) < run.world else run.world
-            own = (
-                model.parameters * _BYTES_PER_PARAMETER / shards / (2 if "16" in config[f"{engine}.model_dtype"] else 1)
-            )
-            # Offloaded state returns to the GPU only for its own model's update.
-            needed = max(needed, own) if config[f"{engine}.optimizer_offload"] else needed + own
-    if needed > run.cluster.gpu_memory:
-        yield warning(
-            f"Weights, gradients and optimiser state take about {gigabytes(needed)} on each of {run.world} GPUs,"
-            f" which have {gigabytes(run.cluster.gpu_memory)} of memory.",
-            "Use more GPUs, or LoRA, or FSDP2 with fsdp_config.offload_policy=True.",
-        )
-
-
-RULES = (_paths, _other_paths, _memory)
+RULES = (_paths, _other_paths)
