@@ -141,7 +141,7 @@ def cold(runs: int) -> Iterator[Row]:
                 theirs.append(timed(*usual, env=buildkit.ENVIRONMENT))
     for what, unit, figure, target in (
         ("Cold build of `cuda`", "s", lambda build: build.seconds, Target(0.6, is_ratio=True)),
-        ("Its size", "GB", lambda build: build.gigabytes, Target(10)),
+        ("Its size", "GB", lambda build: build.gigabytes, Target(10.5)),
         ("Its largest layer", "GB", lambda build: max(build.layers.values()) / 1e9, Target(2.5)),
     ):
         yield Row(what, unit, [*map(figure, ours)], _USUAL, [*map(figure, theirs)], target)

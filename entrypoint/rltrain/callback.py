@@ -67,7 +67,8 @@ class Callback(HydraCallback):
 
     def _at_exit(self) -> None:
         if self._plan and self._exit_code is None and not hasattr(sys, "last_value"):  # `raise SystemExit`
-            unseen = NotExported("the main left by SystemExit, with a code that rlboot cannot see", "Call sys.exit().")
+            reason = "the main raised SystemExit, so rlboot cannot tell whether it failed"
+            unseen = NotExported(reason, "Return from it, or call sys.exit.", was_due=self._surely_trains)
             self._plan, self._exit_code = replace(self._plan, export=unseen), 0
         self._end(1 if self._exit_code is None else self._exit_code)
 

@@ -82,6 +82,10 @@ def test_so_is_a_missing_command_under_sh(checked):
         ("[ -f /shared/env.sh ] && source /shared/env.sh\npython -m mine", {}, "a mount at /shared/env.sh"),
         ("python -c 'import sys; sys.path.append(\"/shared\"); import mine'", {}, "a mount at /shared"),
         ("conda activate verl\n[ -d /shared ] || exit 1", {}, "exited with code 1"),
+        ("export PYTHONPATH=/shared/${BRANCH:-main}\npython -m mine", {}, "a mount at /shared/"),
+        ("cd $(ls -d /shared/*); python mine.py", {}, "an earlier line"),
+        ("srun hostname || true; echo finished", {}, "exited with code 0"),
+        ("python -c 'import time; time.sleep(1); import fast' 2> log; sleep 0.1; echo no data; exit 1", {}, "code 1"),
         ("source .env\n: ${TOKEN:?}", {}, "exited with code 1"),
         ("true || pip install mine\npython -m mine", {}, "`pip` at job.sh:1"),
         ("python -m mine", {"RLBOOT_SETUP": "pip install mine"}, "RLBOOT_SETUP may supply"),
@@ -134,7 +138,14 @@ def test_a_secret_in_a_trace_is_never_quoted(checked):
     assert "hunter2" not in check.describe(checked("set -ex; KEY=hunter2; test -z $KEY"), as_json=True)
 
 
-@pytest.mark.parametrize(("script", "env"), [("", {"JUDGE": "hunter2-hunter2"}), ("export JUDGE_KEY=hunter2", {})])
+@pytest.mark.parametrize(
+    ("script", "env"),
+    [
+        ("", {"JUDGE": "hunter2-hunter2"}),
+        ("export JUDGE_KEY=hunter2", {}),
+        ("export JUDGE_KEY=${JUDGE_KEY}", {"JUDGE_KEY": "/hunter2"}),
+    ],
+)
 def test_nor_is_one_in_an_error(checked, script, env):
     result = checked(f'{script}\necho "ValueError: bad key $JUDGE$JUDGE_KEY"; exit 1', **env)
     assert "ValueError: bad key $JUDGE" in said(result, "not checked")

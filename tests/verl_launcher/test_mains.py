@@ -16,6 +16,7 @@ from rltrain.verl.mains import Main
 from support.programs import run
 
 SUBCLASS = "class Runner(TaskRunnerV1): ..."
+FUNCTION = f"{SUBCLASS}\n@hydra.main()\ndef main(config):\n def inner(): ...\n"
 OWN_LOOP = "run_ppo(config, MyRunner)  # not TaskRunnerV1"
 YAML = """
 hydra: {searchpath: [file://verl/trainer/config]}
@@ -108,6 +109,13 @@ def test_one_that_may_not_train_hides_no_trainers_crash(started):
     assert ending.of(history, None).exit_code == 3
 
 
+@pytest.mark.parametrize(("unsure_codes", "failure"), [([3], 3), ([3, 0], None)])
+def test_its_own_crash_counts_unless_it_is_tried_again(tmp_path, unsure_codes, failure):
+    history = events.History(tmp_path / "events.jsonl")
+    history.exits = [events.Exited(1, 0, 0), *(events.Exited(2, code, 0, surely_trains=False) for code in unsure_codes)]
+    assert getattr(ending.of(history, None), "exit_code", None) == failure
+
+
 def test_under_check_a_main_is_checked_and_does_not_run(started, arguments, tiny):
     shape = {"RLBOOT_GPU_NODES": "1", "RLBOOT_GPUS_PER_NODE": "8", "RLBOOT_GPU_MEMORY": "0"}
     env = {"RLBOOT_CHECK": "1", specs_check.SANDBOX: "1", "PYTHONPATH": str(tiny / "packages"), **shape}
@@ -128,8 +136,9 @@ def test_the_clusters_shape_binds_any_main(planned, source):
         (f"{OWN_LOOP}\nvalidate_config(config)", "problem"),
         (OWN_LOOP, "warning"),
         (f"{SUBCLASS}\nconfig.data.train_batch_size *= 8", "warning"),
-        (f"{SUBCLASS}\nconfig = apply_preset(config)", "warning"),
-        (f"{SUBCLASS}\nconfig = migrate_legacy_reward_impl(config)", "problem"),
+        (f"{FUNCTION} config = apply_preset(config)", "warning"),
+        (f"{FUNCTION} config = migrate_legacy_reward_impl(config)", "problem"),
+        (f"{FUNCTION} cfg = AutoConfig()\ndef other(self):\n config = self.config", "problem"),
     ],
 )
 def test_a_rule_refuses_only_where_it_surely_holds(planned, source, kind):

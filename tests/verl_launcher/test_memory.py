@@ -96,6 +96,13 @@ def test_the_users_own_tensor_parallelism_stays(check, model):
     assert TENSOR in said(check(model("14B"), 4, 8, L40S, RLBOOT_RECIPE_SIZES=""), "problem")
 
 
+@pytest.mark.parametrize(
+    "changes", [f"{TENSOR}=8", "trainer.v1.trainer_mode=separate_async rollout.nnodes=1 rollout.n_gpus_per_node=1"]
+)
+def test_a_recipe_keeps_an_edited_size_and_within_the_rollouts_own_gpus(check, model, changes):
+    assert TENSOR not in said(check(f"{model('14B')} {changes}", 4, 8, L40S, RLBOOT_RECIPE_SIZES=TENSOR), "default")
+
+
 def test_a_launch_asks_the_real_gpus(launch, model, tmp_path, monkeypatch):
     write_program(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho 45460")
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.defpath}")

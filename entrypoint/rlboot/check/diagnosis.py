@@ -27,10 +27,7 @@ _FROM_THE_GPUS_RUNTIME = re.compile(r"(nvidia|rocm|amd)-|rocminfo|libcuda|libnvi
 _SLURM = re.compile(r"srun|sbatch|scontrol|salloc|squeue|sinfo")
 _CONDA = re.compile(r"conda|(micro)?mamba|activate|module")
 _BAKE = "Correct the name, or bake it in with `rlbake build --src`."
-# These can only be about the line that was to start the trainer.
-_ABOUT_THE_TRAINER = re.compile(
-    r": No module named verl\.|: (srun|sbatch): |^Could not (override|append)|^Primary config|^Cannot find primary"
-)
+_ABOUT_VERL = re.compile(r": No module named verl\.|^Could not (override|append)|^Primary config|^Cannot find primary")
 
 
 def _fix_for_a_command(name: str) -> str:
@@ -117,10 +114,16 @@ def _is_fatal(error: "re.Match[str]", trial: Trial) -> bool:
     if not trial.exit_code:
         is_hidden = any(call.program in ("tee", "wait") for call in calls_in(trial.job))
         is_last = not after.strip() or after.endswith("for a complete stack trace.")
-        return (is_hidden and is_last) or bool(_ABOUT_THE_TRAINER.search(error[0]))
+        return (is_hidden and is_last) or _is_about_the_trainer(error, trial.job)
     if _BY_THE_SHELL.match(error[0]) and error.groupdict().get("name"):  # without `set -e`, a shell goes on
         return not after.strip() and (trial.exit_code == _NOT_FOUND or not re.match(_NO_COMMAND, error[0]))
-    return after.count("\n") <= _LINES_AFTER_A_FATAL_ERROR or bool(_WRAPPER.search(after)) or _HYDRAS_LAST_LINE in after
+    is_passed_on = bool(_WRAPPER.search(after)) or _HYDRAS_LAST_LINE in after
+    return "\n\n" not in after and (is_passed_on or after.count("\n") <= _LINES_AFTER_A_FATAL_ERROR)
+
+
+def _is_about_the_trainer(error: "re.Match[str]", job: Sequence[str]) -> bool:
+    started = (call.words[1:] for call in calls_in(job) if call.program == error.groupdict().get("name"))
+    return bool(_ABOUT_VERL.search(error[0])) or any(re.search(r"python|torchrun|\.sh\b", " ".join(w)) for w in started)
 
 
 def _supplier(name: str, error: "re.Match[str]", trial: Trial) -> str | None:

@@ -17,7 +17,7 @@ _FETCHES_CODE_OR_DATA = re.compile(
 _SEARCH_PATHS = ("PATH", "PYTHONPATH")
 _ADDED_TO_SYS_PATH = re.compile(r"""sys\.path\.\w+\((?:\d+, *)?["'](/[^"']+)""")
 _FAILED_FOR_WANT_OF_SOMETHING = re.compile(
-    r"^(?!(tee|ls|rm): ).*"
+    r"^(?!(tee|rm): ).*"
     r"(name resolution|Network is unreachable|Could not resolve|ConnectionError|No such file or directory|cannot open)",
     re.MULTILINE,
 )
@@ -35,7 +35,8 @@ def in_the_job(job: Sequence[str], env: Mapping[str, str], *, of_a_system_tool: 
             return f"`{call.program}`{f' at {call.line}' if call.line else ''}"
     variables = {**reading.assignments(job), **env}
     named = (each for value in _places_of_code(job, env) for each in _expanded(value, variables).split(":"))
-    absent = (each for each in named if each.startswith("/") and "$" not in each and not Path(each).exists())
+    known = (re.sub(r"[^/]*\$.*", "", each) for each in named)  # up to a variable that did not expand
+    absent = (each for each in known if each.startswith("/") and not Path(each).exists())
     return next((f"a mount at {each}" for each in absent), None)
 
 

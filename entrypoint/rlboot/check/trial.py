@@ -31,12 +31,12 @@ class Trial:
     env: Mapping[str, str]
     exit_code: int | None  # None if the job had to be ended
     ending: str  # ends the sentence "The script "
-    output: str  # its end, and that of each file that its Pythons wrote errors to. The last written comes last.
+    output: str  # its end, and that of each log of its Pythons' errors: a paragraph each, the last written last
 
     def quote(self, said: str) -> str:
         own = {name: value for name, value in reading.assignments(self.job).items() if SECRET_NAME.search(name)}
-        given = {name: value for name, value in self.env.items() if not value.startswith("/")}
-        return redacted(said, given | own)[:400]
+        given = {name: value for name, value in self.env.items() if value[:1] != "/" or SECRET_NAME.search(name)}
+        return redacted(said, {"given": given, "own": own})[:400]
 
 
 def run(job: Sequence[str], env: Mapping[str, str], history: History) -> Trial:
@@ -53,7 +53,7 @@ def run(job: Sequence[str], env: Mapping[str, str], history: History) -> Trial:
         os.killpg(script.pid, signal.SIGKILL)
     history.refresh()
     in_order = sorted(filter(Path.is_file, logs), key=lambda file: file.stat().st_mtime_ns)
-    output = "\n".join(filter(None, map(_tail, in_order)))
+    output = "\n\n".join(filter(None, map(_tail, in_order)))
     return Trial(job, env, code, reason if code is None else describe_exit(code), output)
 
 

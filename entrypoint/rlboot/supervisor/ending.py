@@ -35,8 +35,8 @@ def of(history: History, failure: Failure | None) -> Verdict | Failure | None:
         return Outcome.NOT_EXPORTED.because(
             message, "Check whether the script killed it, or the node ran out of memory."
         )
-    exits = [each for each in history.exits if each.surely_trains] or history.exits
-    if exits and (exit_code := exits[-1].exit_code):
+    deciding = [*history.exits[-1:], *[each for each in history.exits if each.surely_trains][-1:]]
+    if exit_code := next((each.exit_code for each in deciding if each.exit_code), 0):
         return Failure("The script exited with code 0, but its trainer", exit_code)
     return None
 

@@ -21,5 +21,5 @@ def _secrets(variables: Mapping[str, object]) -> Iterator[tuple[str, str]]:
             yield from _secrets(value)
         elif isinstance(value, str) and len(value := value.strip()) >= (4 if SECRET_NAME.search(name) else 8):
             is_a_path = value.startswith("/") and os.path.exists(value.partition(":")[0])  # noqa: PTH110
-            if not is_a_path:
+            if not (is_a_path or re.fullmatch(r"(?i)true|false|none|\d{1,7}", value)):
                 yield name, value

@@ -50,7 +50,7 @@ def main(options: Sequence[str]) -> int:
 
 
 def _found(named: str) -> str | None:
-    """verl's recipes name a file that a checkout of verl has, and its wheel lacks. verl sets those variables itself."""
+    """verl's recipes name a file that a checkout of verl has, and its wheel lacks."""
     verl = importlib.util.find_spec("verl")
     if Path(named).exists() or not (Path(named).match(f"verl/{_VERLS_RUNTIME_ENV}") and verl and verl.origin):
         return named

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-_REPLACED = re.compile(r"(?<![\w.])(?:config|cfg) = (?!migrate_legacy_reward_impl)|\.merge_with\(")
+_HYDRAS_FUNCTION = re.compile(r"^@hydra\.main.*\ndef \w+\((\w+).*((?:\n .*|\n$)*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"\b(?:config|cfg)\.(\w+\.[\w.]+) [-+*/]*= |OmegaConf\.update\(\w+, '([\w.]+)")
 
 
@@ -31,7 +31,10 @@ class Main:
 
     @property
     def replaces_the_settings(self) -> bool:
-        return bool(_REPLACED.search(self._code))
+        return any(
+            re.search(rf" {name}( = (?!migrate_legacy_reward_impl)|\.merge_with\()", body)
+            for name, body in _HYDRAS_FUNCTION.findall(self._code)
+        )
 
     def assigns_a_key_in(self, text: str) -> bool:
         """It does so after rlboot has seen the settings."""

@@ -12,7 +12,9 @@ from rltrain.verl.run import ENGINES, VerlRun
 TENSOR, SHARE = f"{ROLLOUT}.tensor_model_parallel_size", f"{ROLLOUT}.gpu_memory_utilization"
 _HALF = 2  # bytes in a bfloat16
 _WEIGHT, _GRADIENT, _ADAM = 4, 4, 8  # bytes for each parameter, in float32
-_CHANGES_AN_ENGINES_MEMORY = re.compile(r"offload|kv.cache|quant|blocks|override|mem.fraction|utilization|model.len")
+_CHANGES_AN_ENGINES_MEMORY = re.compile(
+    r"offload|parallel|kv.cache|quant|blocks|override|mem.fraction|utilization|model.len"
+)
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,11 @@ def engine(run: VerlRun, tensor: int) -> Engine | None:
 
 
 def tensor_sizes(run: VerlRun) -> list[int]:
-    """Those that divide a node's GPUs and the model's attention heads."""
+    """Those that divide the engine's GPUs on a node and the model's attention heads."""
     model = run.model(ACTOR)
     heads, kv_heads = (model.heads or 1, model.key_value_heads or 1) if model else (1, 1)
-    sizes = (size for size in range(1, run.gpus_per_node + 1) if math.gcd(run.gpus_per_node, heads) % size == 0)
+    gpus = run.config.count(f"{run.rollout_pool}.n_gpus_per_node") if run.rollout_pool else run.gpus_per_node
+    sizes = (size for size in range(1, gpus + 1) if math.gcd(gpus, heads) % size == 0)
     return [size for size in sizes if kv_heads % size == 0 or size % kv_heads == 0]
 
 

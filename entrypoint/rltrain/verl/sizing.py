@@ -16,7 +16,7 @@ _CACHE = 0.25  # of the engine's share. With less, few sequences run at once.
 def fit(run: VerlRun) -> Iterator[Finding]:
     if _VARIABLE not in run.cluster.env or run.cluster.is_rehearsal:
         return
-    if TENSOR in run.cluster.env[_VARIABLE].split() and (size := _tensor_size(run)) != run.config[TENSOR]:
+    if TENSOR in run.cluster.env[_VARIABLE].split() and run.config[TENSOR] == 1 and (size := _tensor_size(run)) > 1:
         yield Finding(DEFAULT, f"{run.config.put(TENSOR, size)}, so that the engine has room for its cache")
     for kind in ("optimizer_offload", "param_offload"):
         keys = [f"{ENGINES[role]}.{kind}" for role in run.trained] if is_crowded(run) else []

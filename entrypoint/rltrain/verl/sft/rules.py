@@ -61,6 +61,8 @@ def data(run: VerlRun) -> Iterator[Finding]:
     if config["data.custom_cls.path"]:
         return
     tables, column = datasets.tables(run, "train"), config["data.messages_key"]
+    if not all(tables):
+        yield Finding(NOT_CHECKED, "data.train_files could not be read here, so its rows and columns are unknown.")
     for table in (table for table in tables if table and column not in table.columns):
         message = f"{table.path} has no column {column}. It has {', '.join(table.columns)}."
         yield problem(message, "Set data.messages_key to the column that holds each conversation.")
