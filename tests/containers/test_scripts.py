@@ -19,7 +19,7 @@ EXPORTS = """
 set -e
 export JUDGE="hunter$((1 + 1)) '\\${HOME}'" NCCL_IB_HCA=mlx5 NCCL_SOCKET_IFNAME=mine RANK=7 TASKS="the script's"
 export PYTHONPATH=lib LD_LIBRARY_PATH=/mine:$LD_LIBRARY_PATH MKL_NUM_THREADS=3 RAY_ADDRESS=http://localhost:8265
-unset GONE
+unset GONE; export LAZY_LEGACY_OP=mine
 mkdir sub; cd sub
 """
 USUAL = f"""{EXPORTS}
@@ -80,6 +80,8 @@ def on_workers(job, label, name):
         ("exports", "NCCL_IB_HCA", "mlx5"),
         ("exports", "INLINE", "1"),
         ("exports", "EDITED", "in Python"),
+        ("exports", "TORCH_CUDA_ARCH_LIST", None),
+        ("exports", "LAZY_LEGACY_OP", "mine"),
         ("exports", "GONE", None),
         ("exports", "cwd", "/opt/ml/code/sub"),
         ("exports", "PYTHONPATH", "/opt/ml/code/sub/lib"),

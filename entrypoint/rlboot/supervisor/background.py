@@ -48,8 +48,7 @@ class Background:
         served_until = max([self._last_trainer_end(), *((job.end_time or 0) / 1000 for job in self._ray_jobs)])
         while any(work := await self._find_work(served_until)):
             failure = await self._wait_for(*work) or failure
-        alive = (each for each in self._leftovers.values() if each.is_alive)
-        self.strays = [each.title for each in alive if not ray_traces.relays_a_jobs_output(each.root)]
+        self.strays = [each.title for each in self._leftovers.values() if each.is_alive and not each.is_a_relay]
         self.strays += [f"Ray job {job.submission_id}" for job in self._ray_jobs if job.is_running]
         for stray in self.strays:
             say(f"warning: the job has left {stray} running. It does not look like the job's work, so it is ended.")

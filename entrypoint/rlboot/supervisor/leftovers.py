@@ -27,7 +27,7 @@ class Leftover:
         self.root, self.title = root, root.title
         self.exit_code: int | None = None
         self.has_a_launcher = False  # now. The rest: at any time.
-        self.has_trained = self.has_a_trainers_name = self.has_a_driver = False
+        self.has_trained = self.has_a_trainers_name = self.has_a_driver = self.is_a_relay = False
         self.logs: dict[str, int] = {}  # the files that its output goes to, and where its own part of each begins
         self._patience = _SECONDS_FOR_A_PROGRAM
         self._active_at = time.monotonic()
@@ -44,6 +44,7 @@ class Leftover:
 
     def observe(self, tree: Sequence[Process], launchers: Collection[int], drivers: Collection[int]) -> None:
         self.has_a_launcher = any(each.pid in launchers for each in tree)
+        self.is_a_relay |= ray_traces.relays_a_jobs_output(self.root)
         if not (tree := [each for each in tree if not ray_traces.is_rays_own(each)]):
             return
         pythons = [each for each in tree if each.is_python]

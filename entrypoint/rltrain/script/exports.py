@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlboot.specs.script import Start
 
@@ -18,6 +19,11 @@ _NOISE = re.compile(
     r"_|(OLD)?PWD|SHLVL|HOSTNAME|LINES|COLUMNS|PS\d|(SHELL|BASH)OPTS|BASH_FUNC_.*|RLBOOT_\w+|PYTHONBREAKPOINT"
     r"|RAY_(ADDRESS|API_SERVER_ADDRESS|AUTH_\w+|TMPDIR|RUNTIME_ENV_HOOK|JOB_CONFIG_JSON_ENV_VAR|CLIENT_MODE)"
 )
+# verl and the engines set these as they are imported, some by this node's GPUs. They count only if the script set them.
+_LIBRARIES_OWN = re.compile(
+    r"TORCH_CUDA_ARCH_LIST|LAZY_LEGACY_OP|RAY_ENABLE_UV_RUN_RUNTIME_ENV|PYTORCH_NVML_BASED_CUDA_CHECK"
+    r"|TILELANG_CLEANUP_TEMP_FILES|TORCHINDUCTOR_COMPILE_THREADS|TRITON_CACHE_AUTOTUNING"
+)
 SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 
@@ -31,6 +37,8 @@ class Exports:
     def since(cls, start: Start) -> "Exports":
         names = sorted(name for name in {*start.env, *os.environ} if not _NOISE.fullmatch(name))
         changed = [name for name in names if os.environ.get(name) != start.env.get(name)]
+        at_exec = os.fsdecode(Path("/proc/self/environ").read_bytes())
+        changed = [name for name in changed if not _LIBRARIES_OWN.fullmatch(name) or f"{name}=" in at_exec]
         withheld = [name for name in changed if _EACH_NODES_OWN.fullmatch(name)]
         values = {name: os.environ.get(name) for name in changed if name not in withheld}
         return cls(values, None if (folder := os.getcwd()) == start.folder else folder, withheld)  # noqa: PTH109

@@ -28,7 +28,7 @@ SETTINGS = {
 }
 
 if LABEL == "exports":
-    os.environ["EDITED"] = "in Python"
+    os.environ.update(EDITED="in Python", TORCH_CUDA_ARCH_LIST="as importing verl does")
 driver = dict(os.environ)
 ray.init(**SETTINGS.get(LABEL, {}))
 task = ray.remote(num_cpus=0, runtime_env={"env_vars": {"TASKS": "the task's"}} if LABEL == "exports" else None)(look)
