@@ -121,7 +121,7 @@ def fix(monkeypatch, tmp_path):
     monkeypatch.setattr(fixes, "say", notes.append)
     monkeypatch.setattr(gpu, "ROOT", tmp_path)
     monkeypatch.setattr(host.resources, "memory_limit", lambda: 100_000 * MIB)
-    monkeypatch.setattr(host.resources, "usable_cpus", lambda: 16)
+    monkeypatch.setattr(host.resources, "usable_cpus", lambda: 32)
 
     def fix(name, env=None, interface=None, lost_timeout=60, **changes):
         settings = Settings(skip=frozenset(NAMES) - {name}, lost_timeout=lost_timeout)

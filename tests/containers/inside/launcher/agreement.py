@@ -70,7 +70,8 @@ def test_verls_own_code_rejects_what_the_rules_refuse(changes, step, message):
 
 def train(changes, *, launcher, timeout=900):
     # Events go to another file, so that a refusal here does not become the verdict of the job that runs these tests.
-    env = {**os.environ, "RLBOOT_EVENTS": "/tmp/other-events.jsonl"} | ({} if launcher else {"RLBOOT_LAUNCHED": "1"})
+    env = {**os.environ, "RLBOOT_EVENTS": "/tmp/other-events.jsonl"}
+    env |= {"RLBOOT_SKIP": "shrink"} if launcher else {"RLBOOT_LAUNCHED": "1"}  # shrinking would correct the sizes
     command = [sys.executable, "-m", "verl.trainer.main_ppo", *expand(f"{VALID} {ON_CPUS} {changes}")]
     return subprocess.run(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout
