@@ -82,7 +82,7 @@ def of(trial: Trial) -> Finding:
             where = _line_of(name, trial.job) if not _BY_THE_SHELL.match(found[0]) else ""
             return replace(problem(f"The script fails{where}: {trial.quote(found[0])}", fix), check=COMMAND)
         fix = f"In the real job, {supplier} may supply that. If not: {fix}"
-    said = f" Its error was: {last_error(trial)}" if found else f" Its last line was: {last_line}" * bool(last_line)
+    said = f" Its error was: {trial.quote(found[0])}" if found else f" Its last line was: {last_line}" * bool(last_line)
     return Finding(NOT_CHECKED, f"The command never reached the trainer: it {trial.ending}.{said}", fix)
 
 

@@ -12,6 +12,7 @@ from rltrain.verl.run import ENGINES, VerlRun
 TENSOR, SHARE = f"{ROLLOUT}.tensor_model_parallel_size", f"{ROLLOUT}.gpu_memory_utilization"
 _HALF = 2  # bytes in a bfloat16
 _WEIGHT, _GRADIENT, _ADAM = 4, 4, 8  # bytes for each parameter, in float32
+_CUDA_CONTEXTS = 2e9  # the engine's and the trainer's
 _CHANGES_AN_ENGINES_MEMORY = re.compile(
     r"offload|parallel|kv.cache|quant|blocks|override|mem.fraction|utilization|model.len"
 )
@@ -70,6 +71,14 @@ def while_generating(run: VerlRun) -> float:
         for section, parameters in _trained(run)
         for key, size in kept.items()
         if not run.config[f"{section}.{key}"]
+    )
+
+
+def is_crowded(run: VerlRun) -> bool:
+    """Whether the engine may fail to wake beside the trainer, once the optimiser has its state."""
+    resident = 0 if run.rollout_pool else while_generating(run)
+    return bool(
+        resident and (size := run.cluster.gpu_bytes) and resident + _CUDA_CONTEXTS > (1 - run.config[SHARE]) * size
     )
 
 

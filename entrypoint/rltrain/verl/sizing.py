@@ -6,7 +6,6 @@ from rlboot.specs.findings import DEFAULT, Finding
 from rltrain.verl import memory
 from rltrain.verl.config_keys import ROLLOUT
 from rltrain.verl.memory import TENSOR
-from rltrain.verl.rules.memory import is_crowded
 from rltrain.verl.run import ENGINES, VerlRun
 
 _VARIABLE = "RLBOOT_RECIPE_SIZES"
@@ -19,7 +18,7 @@ def fit(run: VerlRun) -> Iterator[Finding]:
     if TENSOR in run.cluster.env[_VARIABLE].split() and run.config[TENSOR] == 1 and (size := _tensor_size(run)) > 1:
         yield Finding(DEFAULT, f"{run.config.put(TENSOR, size)}, so that the engine has room for its cache")
     for kind in ("optimizer_offload", "param_offload"):
-        keys = [f"{ENGINES[role]}.{kind}" for role in run.trained] if is_crowded(run) else []
+        keys = [f"{ENGINES[role]}.{kind}" for role in run.trained] if memory.is_crowded(run) else []
         for key in (key for key in keys if not run.config.is_set(key)):
             yield Finding(DEFAULT, f"{run.config.put(key, True)}, so that the engine has room beside the trainer")
 

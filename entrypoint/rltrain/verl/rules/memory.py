@@ -11,7 +11,6 @@ from rltrain.verl.memory import SHARE, TENSOR, Engine
 from rltrain.verl.run import VerlRun
 
 _ENGINES_OWN = 1.5e9  # what vLLM keeps beside the weights and the cache, at most
-_CUDA_CONTEXTS = 2e9  # the engine's and the trainer's
 _LARGEST_SHARE = 0.8
 
 
@@ -54,20 +53,12 @@ def _trainer(run: VerlRun) -> Iterator[Finding]:
     if training > size:
         fix = "Use more GPUs, or LoRA, or FSDP2 with fsdp_config.offload_policy=True."
         yield warning(f"Weights, gradients and optimiser state take about {gigabytes(training)} {where}.", fix)
-    elif is_crowded(run):
+    elif memory.is_crowded(run):
         resident, share = memory.while_generating(run), run.config[SHARE] * size
         yield warning(
             f"While the engine has its {gigabytes(share)}, the trainer keeps about {gigabytes(resident)} {where}.",
             f"Set fsdp_config.optimizer_offload=True and param_offload=True, or lower {SHARE}.",
         )
-
-
-def is_crowded(run: VerlRun) -> bool:
-    """Whether the engine may fail to wake beside the trainer, once the optimiser has its state."""
-    resident = 0 if run.rollout_pool else memory.while_generating(run)
-    return bool(
-        resident and (size := run.cluster.gpu_bytes) and resident + _CUDA_CONTEXTS > (1 - run.config[SHARE]) * size
-    )
 
 
 RULES = (_engine, _trainer)
