@@ -5,7 +5,7 @@ PYTHON ?= python3
 
 NOX := .venv/bin/nox
 
-.PHONY: help image push smoke demo bench test-fast test-py310 test-docker test test-all coverage clean
+.PHONY: help image push smoke gpu-check demo bench test-fast test-py310 test-docker test test-all coverage clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,9 @@ smoke: .venv/ready ## smoke-test an image: TARGET=cuda, ARGS="--tier cpu"
 
 demo: .venv/ready ## build cuda, then rehearse GRPO on two nodes into runs/demo/
 	@$(NOX) -s demo
+
+gpu-check: ## the gpu tier's checks, with this machine's own torch and no Docker: PYTHON=python3
+	@PYTHONPATH=$(CURDIR)/entrypoint$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) gpu_check.py
 
 bench: .venv/ready ## compare rlbake with the alternatives: ARGS="cluster --runs 5"
 	@$(NOX) -s bench -- $(ARGS)

@@ -9,7 +9,7 @@ lib=$(dirname "${BASH_SOURCE[0]}")/lib
 source "$lib/help.sh"
 given=" $*"
 model_key=--model_name_or_path data_key=--dataset_name
-is_overridden() { [[ $given == *" $1"[\ =]* ]]; }
+is_overridden() { [[ ${given//_/-} == *" ${1//_/-}"[\ =]* ]]; }
 source "$lib/inputs.sh"
 
 ranks=${RLBOOT_TRAINER_RANKS:?is not set. Run this under rlboot, in the cuda-trl image.}
@@ -35,10 +35,16 @@ if rehearsing; then
         flags+=(--learning_rate=1e-2 --max_steps=15 --seed=1)
     fi
 else
-    flags+=(--use_vllm=true --vllm_mode=colocate)
+    flags+=(--use_vllm=true)
     if [[ -n ${RLBOOT_VLLM_URL:-} ]]; then
         flags+=(--vllm_mode=server --vllm_server_base_url="$RLBOOT_VLLM_URL" --vllm_group_port="$RLBOOT_SYNC_PORT")
+    else
+        # TRL's own defaults give the engine 0.3 of the GPU, for the model's whole context, and it may not start.
+        flags+=(--vllm_mode=colocate --vllm_enable_sleep_mode=true --vllm_gpu_memory_utilization=0.5)
+        flags+=(--vllm_max_model_length=2048)
     fi
+    leave_to_the_launcher --vllm_{tensor_parallel_size,gpu_memory_utilization,max_model_length}
+    [[ -n ${SHARDING:-} ]] || is_overridden --deepspeed || RLBOOT_RECIPE_SIZES+=" --deepspeed"
     sharding=${SHARDING:-zero2}
     case ${sharding,,} in
     zero2 | zero3) flags+=(--deepspeed="$lib/${sharding,,}.json") ;;

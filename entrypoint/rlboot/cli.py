@@ -155,13 +155,13 @@ def _info(options: argparse.Namespace) -> int:
 
 def _smoke(options: argparse.Namespace) -> int:
     """Prove the image. For the cpu and gpu tiers, start it on every node, as you would a job."""
-    is_inside_a_job = "RLBOOT_GPU_NODES" in os.environ
-    if options.tier != "static" and not is_inside_a_job:
-        os.environ |= {"RLBOOT_REHEARSE": str(int(options.tier == "cpu")), "RLBOOT_RUNTIME": ""}  # the trainer's own
-        return boot(
-            [sys.executable, "-I", "-m", "rlboot", "smoke", f"--tier={options.tier}", *["--json"] * options.json]
-        )
-    results = smoke.run(options.tier, smoke.TIERS[options.tier](Image.load()))
+    tier, image, is_inside_a_job = options.tier, Image.load(), "RLBOOT_GPU_NODES" in os.environ
+    if tier == "static" or is_inside_a_job:
+        results = smoke.run(tier, smoke.TIERS[tier](image))
+    elif failure := smoke.prepare(tier, image):
+        results = failure
+    else:
+        return boot([sys.executable, "-I", "-m", "rlboot", "smoke", f"--tier={tier}", *["--json"] * options.json])
     _show(results.as_json() if options.json else results.as_text())
     return int(not results.passed)
 

@@ -98,6 +98,10 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
     /installers/online uv-install --no-deps --require-hashes --requirement /lock \
     && /trim 'remove=networkx/**/tests' remove=pandas/tests 'remove=sympy/**/tests'
 
+# FlashInfer's attention kernels
+RUN --mount=source=templates/build/flashinfer_kernels.py,target=/flashinfer_kernels.py --mount=type=tmpfs,target=/tmp \
+    HOME=/tmp python3 /flashinfer_kernels.py
+
 # These stages run side by side, and add no layer. The image needs each, so a broken install never gets a tag.
 FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \

@@ -34,6 +34,8 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
 # The packages above must leave torch a HIP build that can still talk to NumPy.
 RUN --mount=source=templates/build/require-hip,target=/require-hip \
     /require-hip 3.12 vllm --with-numpy
+RUN --mount=source=templates/build/engine_names.py,target=/engine_names.py \
+    python3 -B /engine_names.py vllm
 
 # These stages run side by side, and add no layer. The image needs each, so a broken install never gets a tag.
 FROM stack AS imports

@@ -28,6 +28,15 @@ baked() {
 # Under `rlbake check`, it may be one that the platform will mount.
 require() { [[ -f $1 || -n ${RLBOOT_CHECK:-} ]] || is_overridden "$2" || refuse 64 "${1%/*} has no ${1##*/}. $3"; }
 
+# leave_to_the_launcher KEY...: it knows the model's sizes and the GPUs' memory, and fits these to them.
+leave_to_the_launcher() {
+    local key
+    export RLBOOT_RECIPE_SIZES=
+    for key; do
+        is_overridden "$key" || RLBOOT_RECIPE_SIZES+=" $key"
+    done
+}
+
 # SageMaker's channels take precedence over what was baked in.
 MODEL=${MODEL:-${RLBOOT_VLLM_MODEL:-${SM_CHANNEL_MODEL:-}}}
 test_channel=${SM_CHANNEL_TEST:-${SM_CHANNEL_VALIDATION:-${SM_CHANNEL_VAL:-}}}

@@ -54,9 +54,8 @@ train() {
     if [[ $(setting trainer.total_training_steps) =~ ^[0-9]+$ ]]; then
         settings+=(trainer.total_epochs=1000000)
     fi
-    # The launcher knows the model's sizes and the GPUs' memory, and fits the recipe to them.
-    export RLBOOT_RECIPE_SIZES=actor_rollout_ref.rollout.tensor_model_parallel_size
-    ! is_overridden "$RLBOOT_RECIPE_SIZES" || RLBOOT_RECIPE_SIZES=
+    leave_to_the_launcher actor_rollout_ref.rollout.{tensor_model_parallel_size,gpu_memory_utilization} \
+        {actor_rollout_ref.actor.ppo,critic.ppo_infer}_max_token_len_per_gpu
     exec python3 -m verl.trainer.main_ppo "${settings[@]}" "${overrides[@]}"
 }
 

@@ -9,7 +9,7 @@ from rltrain.data import DataError, files
 
 _PACKAGE = Path(__file__).resolve().parent
 
-# The folder that holds templates/, images/, scripts/ and entrypoint/: in the wheel, or the checkout.
+# The folder that holds templates/, images/, scripts/, simulator/ and entrypoint/: in the wheel, or the checkout.
 ROOT = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parents[1]
 
 

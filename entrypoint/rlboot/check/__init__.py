@@ -15,6 +15,7 @@ from rlboot.specs import events
 from rlboot.specs.check import COMMAND, unchecked
 from rlboot.specs.events import Checked, History
 from rlboot.specs.findings import DEFAULT, Finding, problem
+from rlboot.specs.gpus import MEMORY
 from rlboot.specs.image import Image
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import VerdictError
@@ -42,9 +43,9 @@ def run(arguments: Sequence[str], nodes: int, gpus: int, gpu_memory: int, *, onl
         return unchecked("The command does not appear to start the trainer.", "`rlbake check` runs it to find out.")
     with tempfile.TemporaryDirectory() as scratch:
         history = History(Path(scratch, "events.jsonl"))
-        own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", "RLBOOT_GPU_MEMORY": str(gpu_memory)}
+        own = {events.VARIABLE: str(history.path), "RLBOOT_CHECK": "1", MEMORY: str(gpu_memory)}
         own |= {"RLBOOT_OUTPUT": scratch, "RLBOOT_ATTEMPT": "1"}
-        env = {**_sizes(nodes, gpus), **os.environ, **image.variables(), **own}
+        env = {**_shape(nodes, gpus), **os.environ, **image.variables(), **own}
         if runtimes.choose(trainer, Settings.read(env), job) == "torchrun":
             return _under_torchrun(trainer, job, env, history, [gpus] * nodes)
         return _try(trainer, job, env, history)
@@ -62,22 +63,23 @@ def _under_torchrun(
 ) -> Checked:
     settings, names = Settings.read(env), [f"node-{rank}" for rank in range(len(gpus))]
     model = trainer.served_model(job, env, settings)
+    work = plans.workload(_sizes_of(model, env) if model else None, model, trainer.recipe_in(job, env))
     try:
-        plan = plans.make(gpus, names, model, _heads_of(model, env) if model else None, settings)
+        plan = plans.make(gpus, names, model, replace(work, gpu_bytes=int(env[MEMORY])), settings)
     except VerdictError as error:
         return Checked((problem(error.verdict.message, error.verdict.fix),))
     env |= plans.trainer_variables(plan, plan.layout.shares[0], settings)
     result = _try(trainer, trainer.on_each_node(job), env, history)
-    return replace(result, findings=(Finding(DEFAULT, plan.layout.table(names)), *result.findings))
+    return replace(result, findings=(Finding(DEFAULT, plan.layout.table(names)), *plan.findings, *result.findings))
 
 
-def _heads_of(model: str, env: dict[str, str]) -> tuple[int, int] | None:
+def _sizes_of(model: str, env: dict[str, str]) -> object:
     with probes.asking(env | {"HF_HUB_OFFLINE": "1"}) as (offline, read_answer):
-        subprocess.run([*probes.command("model_heads"), model], env=offline, capture_output=True)
-        return plans.heads_in(read_answer())
+        subprocess.run([*probes.command("sizes"), model], env=offline, capture_output=True)
+        return read_answer()
 
 
-def _sizes(nodes: int, gpus: int) -> dict[str, str]:
+def _shape(nodes: int, gpus: int) -> dict[str, str]:
     """In each platform's words, since a script may size itself by any of them."""
     by_nodes = ("RLBOOT_NODES", "RLBOOT_GPU_NODES", "SM_HOST_COUNT", "SLURM_NNODES", "SLURM_JOB_NUM_NODES")
     by_gpus = ("RLBOOT_GPUS_PER_NODE", "SM_NUM_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE")

@@ -1,5 +1,6 @@
-"""The checks that need torch: use every GPU as the trainer will, then add numbers across the nodes."""
+"""The checks that need torch: use every GPU as the trainer will, then add numbers across them."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,41 +22,58 @@ _SECONDS_ALLOWED = 900
 class Test:
     meaning: str
     fix: str
-    least_nodes: int
+    least_ranks: int
 
 
 TESTS = {
     "gpu-test": Test(
         "A GPU cannot multiply two matrices in a process like the trainer's.",
         "Replace that node, or check that its GPUs and driver reach the container.",
-        least_nodes=1,
+        least_ranks=1,
     ),
     "all-reduce": Test(
-        "One small all-reduce across the nodes fails: NCCL, or Gloo in a rehearsal.",
-        "Open all ports between the nodes, and check NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO says more.",
-        least_nodes=2,
+        "An all-reduce fails: among all GPUs for a trainer, else among the nodes. It uses Gloo in a rehearsal.",
+        "Between nodes, open all ports and check NCCL_SOCKET_IFNAME. Within a node, check its fabric manager,"
+        " or try NCCL_P2P_DISABLE=1. NCCL_DEBUG=INFO says more.",
+        least_ranks=2,
     ),
 }
 
 
 async def test_in_ray(attempt: Attempt) -> None:
-    node, members = attempt.node, attempt.members
-    if tests := _wanted(node, sum(member.ray_gpus > 0 for member in members)):
-        arguments = (str(len(members)), _device(node), *tests)
-        judge(await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments), tests, members)
+    node, members, is_thorough = attempt.node, attempt.members, _joins_every_gpu(attempt)
+    ranks = sum(member.ray_gpus if is_thorough else member.ray_gpus > 0 for member in members)
+    if tests := _wanted(node, ranks):
+        arguments = (str(len(members)), _device(node), "gpu" if is_thorough else "node", *tests)
+        reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
+        say(judge(reply, tests, members))
 
 
-async def test_with_torch(attempt: Attempt, env: Mapping[str, str]) -> None:
-    """This node's part, where there is no Ray. `env` is that of its torchrun."""
-    if tests := _wanted(node := attempt.node, int(env["RLBOOT_GPU_NODES"])):
-        meeting_point = f"tcp://{endpoint(env['PET_MASTER_ADDR'], int(env['PET_MASTER_PORT']))}"
-        arguments = (_device(node), env["PET_NPROC_PER_NODE"], meeting_point, env["PET_NODE_RANK"], env["PET_NNODES"])
-        reply = await probes.run(node.processes, env, _SECONDS_ALLOWED, "tester", *arguments, *tests)
-        judge(reply, tests, [node.facts])
+async def test_with_torch(attempt: Attempt, env: Mapping[str, str], own_ranks: range) -> None:
+    """This node's part, where there is no Ray. `env` and `own_ranks` are those of its torchrun."""
+    node = attempt.node
+    if _joins_every_gpu(attempt):
+        size, gpus = env["RLBOOT_TRAINER_RANKS"], {str(rank): str(gpu) for gpu, rank in enumerate(own_ranks)}
+    else:
+        size, gpus = env["PET_NNODES"], {env["PET_NODE_RANK"]: ",".join(map(str, range(len(own_ranks))))}
+    if not (tests := _wanted(node, int(size) if node.facts.ray_gpus else 0)):
+        return
+    where = f"tcp://{endpoint(env['PET_MASTER_ADDR'], int(env['PET_MASTER_PORT']))}"
+    ranks = [
+        probes.run(node.processes, env, _SECONDS_ALLOWED, "tester", _device(node), own, where, rank, size, *tests)
+        for rank, own in gpus.items()
+    ]
+    # The first failure ends the wait, since the other ranks may be waiting for the one that failed.
+    say(max([judge(await reply, tests, [node.facts]) for reply in asyncio.as_completed(ranks)]))
 
 
-def _wanted(node: Node, gpu_nodes: int) -> list[str]:
-    possible = [name for name, test in TESTS.items() if gpu_nodes >= test.least_nodes] if node.image.gpu else []
+def _joins_every_gpu(attempt: Attempt) -> bool:
+    """A trainer needs NCCL within a node. Another job may not, so one GPU of each node stands for it."""
+    return attempt.node.trainer.is_started_by(attempt.job)
+
+
+def _wanted(node: Node, ranks: int) -> list[str]:
+    possible = [name for name, test in TESTS.items() if ranks >= test.least_ranks] if node.image.gpu else []
     return [name for name in possible if name not in node.settings.skip]
 
 
@@ -63,21 +81,20 @@ def _device(node: Node) -> str:
     return "cpu" if node.settings.rehearse else "cuda"
 
 
-def judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) -> None:
-    """The probe answers with the name of each test as it begins, and at its end with a list of what failed."""
-    if reply.answer == []:
-        say(f"passed: {', '.join(tests)}")
-    elif isinstance(reply.answer, list):
-        failure = reply.answer[0]
+def judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) -> str:
+    """Returns a line for the log, unless it refuses the job."""
+    if isinstance(reply.answer, dict) and "speed" in reply.answer:
+        return f"passed: {', '.join(tests)}" + (f" ({speed})" if (speed := reply.answer["speed"]) else "")
+    if isinstance(failure := reply.answer, dict):
         address = failure.get("address", members[0].address)
         where = next((member.label for member in members if member.address == address), address)
         raise _refusal(failure["test"], f"failed, first on {where}", failure["error"])
-    elif reply.answer or reply.exit_code == TIMED_OUT or reply.exit_code > 128:
+    if reply.answer or reply.exit_code == TIMED_OUT or reply.exit_code > 128:
         is_hung = reply.exit_code == TIMED_OUT
         ending = f"did not finish in {_SECONDS_ALLOWED} s" if is_hung else describe_exit(reply.exit_code)
         raise _refusal(str(reply.answer or tests[0]), f"{ending} on {members[0].label}", reply.last_words)
-    else:  # it broke before it touched a device, which proves nothing about them
-        say(f"warning: could not run {' and '.join(tests)}:\n{reply.last_words}")
+    # It broke before it touched a device, which proves nothing about them.
+    return f"warning: could not run {' and '.join(tests)}:\n{reply.last_words}"
 
 
 def _refusal(test: str, ending: str, error: str) -> VerdictError:

@@ -1,6 +1,6 @@
-"""devices.py NODES DEVICE TEST...: try the cluster as the trainer will, from inside one Ray actor on each node.
+"""devices.py NODES DEVICE gpu|node TEST...: try the cluster from inside Ray actors, one for each GPU or node.
 
-DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer lists what failed.
+DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer is that of tester.py.
 """
 
 import sys
@@ -11,7 +11,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rlboot.probes import answer
-from rlboot.probes.tester import SECONDS_FOR_ALL_REDUCE, SECONDS_TO_COMPUTE, Tester
+from rlboot.probes.collective import SECONDS_FOR_ALL_REDUCE, SECONDS_TO_START
+from rlboot.probes.tester import Tester
 
 _SECONDS_TO_FREE_THE_GPUS = 60
 _POLL_SECONDS = 0.1
@@ -31,19 +32,19 @@ def first_failure(test: str, calls: dict[Any, str], timeout: float) -> dict[str,
     return None
 
 
-def run_tests(testers: list[tuple[Any, str]], tests: list[str]) -> dict[str, str] | None:
+def run_tests(testers: list[tuple[Any, str]], tests: list[str]) -> dict[str, str]:
     calls = {tester.compute.remote("gpu-test" in tests): address for tester, address in testers}
-    if (failure := first_failure(tests[0], calls, SECONDS_TO_COMPUTE)) or "all-reduce" not in tests:
-        return failure
-    host = testers[0][1]
-    meeting_point = f"tcp://{f'[{host}]' if ':' in host else host}:{ray.get(testers[0][0].free_port.remote())}"
+    if (failure := first_failure(tests[0], calls, SECONDS_TO_START)) or "all-reduce" not in tests:
+        return failure or {"speed": ""}
+    first, host = testers[0]
+    meeting_point = ray.get(first.meeting_point.remote(host))
     calls = {
         t.all_reduce.remote(meeting_point, rank, len(testers)): address for rank, (t, address) in enumerate(testers)
     }
-    return first_failure("all-reduce", calls, SECONDS_FOR_ALL_REDUCE + 20)
+    return first_failure("all-reduce", calls, SECONDS_FOR_ALL_REDUCE + 20) or {"speed": ray.get(next(iter(calls)))}
 
 
-def main(nodes: int, device: str, tests: list[str]) -> None:
+def main(nodes: int, device: str, unit: str, tests: list[str]) -> None:
     ray.init(log_to_driver=False)
     while len(living := [node for node in ray.nodes() if node["Alive"]]) < nodes:
         time.sleep(_POLL_SECONDS)
@@ -51,11 +52,11 @@ def main(nodes: int, device: str, tests: list[str]) -> None:
     for node in living:
         if gpus := int(node["Resources"].get("GPU", 0)):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            actor = ray.remote(Tester).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=there)
-            testers.append((actor.remote(device, gpus), node["NodeManagerAddress"]))
+            each = 1 if unit == "gpu" else gpus
+            actor = ray.remote(Tester).options(num_cpus=0, num_gpus=each, scheduling_strategy=there)
+            testers += [(actor.remote(device, range(each)), node["NodeManagerAddress"]) for _ in range(gpus // each)]
     answer(tests[0])
-    failure = run_tests(testers, tests)
-    answer([failure] if failure else [])
+    answer(run_tests(testers, tests))
     for tester, _address in testers:
         ray.kill(tester)
     wait_for_free_gpus()
@@ -71,4 +72,4 @@ def wait_for_free_gpus() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])

@@ -30,6 +30,7 @@ class Vllm:
             max_model_len=256,
             gpu_memory_utilization=_SHARE_OF_MEMORY,
             enable_sleep_mode=True,
+            logprobs_mode="processed_logprobs",  # as verl and TRL have it. Without it, FlashInfer compiles a sampler.
             enable_prefix_caching=False,  # so that both answers are computed alike
         )
 
@@ -37,10 +38,12 @@ class Vllm:
         return list(self._llm.generate([_PROMPT], self._greedy, use_tqdm=False)[0].outputs[0].token_ids)
 
     def sleep(self) -> None:
-        self._llm.sleep(level=1)
+        self._llm.sleep(level=2)  # which drops the weights
 
     def wake(self) -> None:
-        self._llm.wake_up()
+        self._llm.wake_up(["weights"])
+        self._llm.collective_rpc("reload_weights")
+        self._llm.wake_up(["kv_cache"])
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
@@ -101,4 +104,4 @@ def cycle(start: Callable[[], Engine], free_memory: Callable[[], int]) -> str:
             raise RuntimeError("after waking, the engine gives another answer, so its weights did not come back")
     finally:
         engine.close()
-    return f"generates, frees {freed / 1e9:.1f} of {taken / 1e9:.1f} GB asleep, and wakes to the same answer"
+    return f"generates, frees {freed / 1e9:.1f} of {taken / 1e9:.1f} GB asleep, wakes, and generates again"

@@ -19,7 +19,7 @@ def identify(device: str) -> str:
     if device == "cpu":
         return "CPU"
     if (seen := torch.cuda.device_count()) != 1 or not torch.cuda.is_available():
-        raise RuntimeError(f"a Ray actor that was given one GPU can use {seen if torch.cuda.is_available() else 0}")
+        raise RuntimeError(f"a process that was given one GPU can use {seen if torch.cuda.is_available() else 0}")
     return str(torch.cuda.get_device_name())
 
 

@@ -1,6 +1,7 @@
 """What a smoke check is, and how one starts a program."""
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,10 @@ from rlboot.util import console
 from rlboot.util.lines import plain
 
 SECONDS_ALLOWED = 1800  # an engine may have to compile its kernels first
+_SECONDS_TO_END = 15
 _POLL_SECONDS = 0.05
+# A traceback's last line. The first is the cause, and the rest are Ray's or torchrun's reports of it.
+_ERROR = re.compile(r"(?m)^(?:\S+: |\(.*?\) )*(?:ERROR .*?\] )?([\w.]+(?:Error|Exception): .*)")
 
 
 class FailedError(Exception):
@@ -50,6 +54,9 @@ def output_of(command: Sequence[str], env: Mapping[str, str] | None = None, *, s
             if fresh and show:
                 console.stderr().write(fresh)
             if is_running and time.monotonic() > deadline:
+                child.terminate()  # an rlboot then ends all that it has started
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_SECONDS_TO_END)
                 child.kill()
                 raise FailedError(f"it had not ended after {SECONDS_ALLOWED} s")
     text = plain(bytes(output)).decode(errors="replace")
@@ -65,5 +72,5 @@ def answer_of(probe: str, *arguments: str) -> object:
 
 
 def _last_words(output: str) -> str:
-    known = explain_text(output)
-    return (known.evidence if known else output).strip().rpartition("\n")[2][:500]
+    known, errors = explain_text(output), _ERROR.findall(output)
+    return (known.evidence if known else errors[0] if errors else output).strip().rpartition("\n")[2][:500]

@@ -27,5 +27,5 @@ def _cluster() -> str:
 def _rehearsal(image: Image) -> str:
     if os.environ.get("RLBOOT_REHEARSE") != "1":
         raise FailedError("this cluster is not a rehearsal. Set RLBOOT_REHEARSE=1 on every node")
-    steps = training.train(image, on_gpus=False)
+    steps = training.rehearse(image)
     return training.require_learning(steps) if is_on_the_head() else "this node trained"

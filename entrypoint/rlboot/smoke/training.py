@@ -1,33 +1,66 @@
 """Train the tiny task with the image's own recipe, ignoring any model or data that the user baked in or set."""
 
 import os
-from collections.abc import Sequence
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
 
 from rlboot import trainers
-from rlboot.smoke.base import FailedError, output_of
+from rlboot.smoke.base import Check, FailedError, is_on_the_head, output_of
 from rlboot.specs.folders import TINY
 from rlboot.specs.image import Image
 from rlboot.specs.report import Step
+from rlboot.system.network import LOOPBACK, free_port
 from rlboot.util.wording import count
 
 _IGNORED_VARIABLES = ("MODEL", "DATA", "RLBAKE_MODELS", "RLBAKE_DATASETS", "WANDB_API_KEY")
+_SCRATCH = Path("/tmp/rlboot-smoke")  # the same on every node
 _MIN_GAIN = 0.1  # in mean reward, which starts near 0.04; a healthy run gains several times this
 
 
-def train(image: Image, *, on_gpus: bool) -> list[Step]:
-    trainer = trainers.of(image)
-    if not TINY.exists():
-        raise FailedError(f"this image has no tiny model in {TINY}. If it was adopted, `rlbake adopt` printed why")
+def on_gpus(image: Image, *, is_simulated: bool = False) -> Iterator[Check]:
+    if image.trainer:
+        yield Check("training", lambda: two_steps(image, is_simulated=is_simulated))
+    if trainers.of(image).can_use_a_server and is_on_the_head() and int(os.environ["RLBOOT_GPUS_PER_NODE"]) > 1:
+        yield Check("server", lambda: _with_a_server(image, is_simulated=is_simulated))
+
+
+def two_steps(image: Image, before: Sequence[str] = (), tiny: Path = TINY, *, is_simulated: bool = False) -> str:
+    """`before` goes in front of the recipe's command."""
+    gpus = int(os.environ["RLBOOT_GPU_NODES"]) * int(os.environ["RLBOOT_GPUS_PER_NODE"])
+    variables = [f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data"]
+    variables += ["TORCH_COMPILE_DISABLE=1"] * is_simulated  # the simulator does no arithmetic in compiled code
+    recipe = trainers.of(image).smoke_command(gpus, is_simulated=is_simulated)
+    rewards = require_steps(_train(image, ["env", *variables, *before], recipe, tiny), 2 * is_on_the_head())
+    return f"{len(rewards)} GRPO steps with {image.engine}, which had the trainer's weights at each, and a save"
+
+
+def rehearse(image: Image) -> list[Step]:
+    return _train(image, [], trainers.of(image).smoke_command(0, is_simulated=False), TINY)
+
+
+def _with_a_server(image: Image, *, is_simulated: bool) -> str:
+    """A job of its own on the head, since a server starts before the job does."""
+    alone = {"NODES": 1, "RANK": 0, "HEAD": LOOPBACK, "SERVER_GPUS": 1, "PORT": free_port(), "SETUP": "", "SIDECAR": ""}
+    variables = [f"RLBOOT_{name}={value}" for name, value in {**alone, "OUTPUT": _SCRATCH / "output"}.items()]
+    return two_steps(image, [*variables, sys.executable, "-I", "-m", "rlboot"], is_simulated=is_simulated)
+
+
+def _train(image: Image, before: Sequence[str], recipe: Sequence[str], tiny: Path) -> list[Step]:
+    if not tiny.exists():
+        raise FailedError(f"this image has no tiny model in {tiny}. If it was adopted, `rlbake adopt` printed why")
+    if not recipe:
+        raise FailedError(f"rlboot has no recipe for {image.trainer}. Give that trainer a smoke_command")
     env = {
         name: value
         for name, value in os.environ.items()
         if name not in _IGNORED_VARIABLES and "SM_CHANNEL_" not in name
     }
-    gpus = int(env["RLBOOT_GPU_NODES"]) * int(env["RLBOOT_GPUS_PER_NODE"])
-    if not (command := trainer.smoke_command(TINY, gpus if on_gpus else 0)):
-        raise FailedError(f"rlboot has no recipe for {image.trainer}. Give that trainer a smoke_command")
-    output = output_of(command, env).encode()
+    env |= {"CHECKPOINTS": str(_SCRATCH), "RLBOOT_MODEL_DIR": str(_SCRATCH / "model")}
+    shutil.rmtree(_SCRATCH, ignore_errors=True)
+    output, trainer = output_of([*before, *recipe], env).encode(), trainers.of(image)
     if fault := trainer.hidden_fault_in(output):
         raise FailedError(fault)
     return trainer.steps_in(output)

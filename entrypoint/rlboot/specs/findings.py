@@ -8,6 +8,7 @@ from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.util.wording import count
 
 PROBLEM, WARNING, NOT_CHECKED, DEFAULT, REHEARSAL = "problem", "warning", "not checked", "default", "rehearsal"
+ESTIMATE = "estimate"  # a table of GPU memory
 NOT_REHEARSED = "not rehearsed"  # its message names one thing, for the verdict's list
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 RECIPES = Path("/opt/rlbake/bin")
 TINY = Path("/opt/rlbake/rehearsal")
+SIMULATOR = Path("/mnt/rlbake-simulator")  # only where `rlbake smoke` mounts it
 
 # These are SageMaker's places, which other platforms do not mind.
 ML = Path("/opt/ml")

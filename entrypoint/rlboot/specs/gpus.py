@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass
 
+MEMORY = "RLBOOT_GPU_MEMORY"  # bytes on each GPU, or 0 if that is not known
+# A shell command, since it also runs on the nodes of a borrowed Ray cluster, which may not have rlboot.
+PRINT_MEBIBYTES = (
+    "timeout 60 nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits;"
+    " awk '{print int($1 / 1048576)}' /sys/class/drm/card*/device/mem_info_vram_total"
+)
+
 
 @dataclass(frozen=True)
 class Gpus:
@@ -20,6 +27,11 @@ class Gpus:
         """As in 580 for NVIDIA's 580.65.06, or 0 if it is not known."""
         major = (self.driver or "").partition(".")[0]
         return int(major) if major.isdecimal() else 0
+
+
+def largest_memory(printed: str) -> int:
+    """In bytes, from what PRINT_MEBIBYTES prints."""
+    return max((int(line) << 20 for line in printed.splitlines() if line.isdecimal()), default=0)
 
 
 def runs_on(built: str, gpu: str) -> bool:

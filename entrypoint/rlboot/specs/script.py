@@ -10,6 +10,7 @@ from pathlib import Path
 FOLDER = "RLBOOT_ATTEMPT_DIR"  # on each node, private, and removed when the attempt ends
 START = "RLBOOT_SCRIPT_START"  # names a file that holds a Start
 OWN_RAY = "RLBOOT_RAY_ADDRESS"  # set if rlboot started the cluster. The script may overwrite RAY_ADDRESS.
+RECIPE_SIZES = "RLBOOT_RECIPE_SIZES"  # from a recipe: those of its settings that the launcher may fit to the GPUs
 REHEARSAL = "RLBOOT_REHEARSAL_ENV"  # NAME=VALUE words that no export may undo
 
 

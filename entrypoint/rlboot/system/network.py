@@ -1,4 +1,4 @@
-"""This node's network interfaces, ports and EFA devices, read without sending a packet."""
+"""This node's network interfaces, ports and RDMA devices, read without sending a packet."""
 
 import fcntl
 import ipaddress
@@ -16,13 +16,18 @@ _LISTEN = "0A"  # a socket's state
 LOOPBACK = "127.0.0.1"
 
 
+def rdma_devices(root: Path) -> dict[Path, bool]:
+    """All of the host's, of any kind, and whether this container can open each."""
+    listed = root.glob("sys/class/infiniband_verbs/uverbs*")
+    return {verbs: os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK) for verbs in listed}
+
+
 def efa_devices(root: Path) -> int:
-    """The Elastic Fabric Adapters that this container was given. sysfs lists all of the host's."""
+    """The Elastic Fabric Adapters that this container was given."""
     found = 0
-    for verbs in root.glob("sys/class/infiniband_verbs/uverbs*"):
+    for verbs, is_usable in rdma_devices(root).items():
         with suppress(OSError):
             vendor, model = ((verbs / "device" / name).read_text().strip() for name in ("vendor", "device"))
-            is_usable = os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK)
             found += vendor == _AMAZON and model.startswith(_EFA) and is_usable
     return found
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Protocol
@@ -9,6 +10,15 @@ from typing import Protocol
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.system.scripts import calls_in, script_in, script_text
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A job that works with a server and without one, and so leaves the choice to rlboot."""
+
+    zero_stage: int  # the most that it would shard
+    has_lora: bool
+    saved_ranks: int | None  # of the checkpoint that it would resume from
 
 
 class Trainer(Protocol):
@@ -24,6 +34,8 @@ class Trainer(Protocol):
     swallowing: str = "and went on"
     # Whether its settings are `--name value`, and not `name=value`.
     takes_flags: bool = False
+    # Whether rlboot can give it a vLLM server, on GPUs of its own.
+    can_use_a_server: bool = False
     # For `explain`, in lower case: what its log shows at each step, at a good end, and at a crash.
     at_a_step: tuple[bytes, ...] = ()
     at_the_end: tuple[bytes, ...] = ()
@@ -44,6 +56,9 @@ class Trainer(Protocol):
         """The model for a separate server, if the job is to have one."""
         return None
 
+    def recipe_in(self, command: Sequence[str], env: Mapping[str, str]) -> Recipe | None:
+        return None
+
     def cpus_needed(self, gpus: int) -> int:
         """The logical CPUs without which the trainer's actors cannot be placed on a node."""
         return 1
@@ -51,8 +66,8 @@ class Trainer(Protocol):
     def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {}
 
-    def smoke_command(self, tiny: Path, gpus: int) -> list[str]:
-        """Train on the tiny task, saving nothing: two steps on that many GPUs, or with none, until it is learned."""
+    def smoke_command(self, gpus: int, *, is_simulated: bool) -> list[str]:
+        """Train on the tiny task: two large steps and a save on that many GPUs, or with none, until it is learned."""
         return []
 
     def hidden_fault_in(self, output: bytes) -> str | None:

@@ -6,15 +6,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
+from rlboot.specs import folders, trl_checkpoints
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.system.scripts import calls_in, script_text, split_env
-from rlboot.trainers.base import Trainer, text_of
+from rlboot.trainers.base import Recipe, Trainer, text_of
 from rlboot.util.lines import lines_with
 
 DEFAULT_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
 _TRAINS = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|(rltrain\.trl|trl_launch)\.grpo|GRPOTrainer")
 _CALLS_A_SERVER = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|RLBOOT_VLLM_URL")
+_WANTS_A_SERVER = re.compile(r"trl\.scripts\.grpo|RLBOOT_VLLM_URL|--vllm[_-](mode[ =]+server|server|group)")
+_LORA = re.compile(r"--use[_-]peft\b(?![ =]+(false|no|0)\b)", re.IGNORECASE)
+_ZERO_STAGES = {"none": 0, "zero2": 2}  # FSDP needs about as much as the third
+_OUTPUT, _RESUMED = (
+    re.compile(rf"--{flag}[ =]+[\"']?([^\s$\"'\\]+)") for flag in ("output[_-]dir", "resume[_-]from[_-]checkpoint")
+)
 _DOES_WITHOUT = re.compile(r"--use[_-]vllm[ =]+(false|no|0)\b|--vllm[_-]mode[ =]+colocate", re.IGNORECASE)
 _NAMED_MODEL = re.compile(r"--model[_-]name[_-]or[_-]path[ =]+[\"']?([^\s$\"'\\]+)")
 # Python, with a file or with a module that does not start processes itself.
@@ -26,11 +33,14 @@ _MODEL_IN_CONFIG = re.compile(r"^model_name_or_path: *[\"']?([^\s\"']+)", re.MUL
 _VALUE = r"': '?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)"
 _METRICS = {"step": "step", "reward": "reward", "entropy": "entropy", "grad-norm": "grad_norm"}
 _PROGRESS = re.compile(r"\| ([0-9]{1,12})/[0-9]+ \[")
+_DIFFERENCE, _LARGEST_DIFFERENCE = "sampling/sampling_logp_difference/mean", 0.1
 _CHECKS = {
     "batches": "Refuses a generation or evaluation batch that is not a multiple of `num_generations`.",
     "sampling": "Refuses sampling that vLLM's importance correction cannot follow.",
     "server": "Refuses flags that would leave the server idle or take its GPUs, and a model that it does not have.",
     "model": "Refuses a local model that a node lacks. Warns of ZeRO-3 with PEFT or with `sync_ref_model`.",
+    "memory": "Refuses an engine, a server or a trainer that [cannot fit](memory.md), and warns if it may not.",
+    "defaults": "Fits the recipe to the GPUs.",
     "server-address": "Refuses to start the server on a public address.",
     "export": "Refuses a model folder that cannot be written, and fails a job that leaves no model there.",
     "launcher": "All but `server-address`. The trainer then gets exactly the flags that it was given.",
@@ -41,7 +51,7 @@ class Trl(Trainer):
     runtime = "torchrun"
     metrics = MappingProxyType({name: f"'{key}{_VALUE}" for name, key in _METRICS.items()})
     checks = MappingProxyType(_CHECKS)
-    takes_flags = True
+    takes_flags = can_use_a_server = True
     at_a_step = (b"'reward_std': ",)
     at_a_crash = (b"childfailederror",)
 
@@ -71,19 +81,34 @@ class Trl(Trainer):
             return next((path for path in baked if path.split("/", 2)[2] == given), given)
         return baked[0] if len(baked) == 1 else DEFAULT_MODEL if "trl-grpo.sh" in text and not baked else None
 
+    def recipe_in(self, command: Sequence[str], env: Mapping[str, str]) -> Recipe | None:
+        if "trl-grpo.sh" not in (text := text_of(command)) or _WANTS_A_SERVER.search(text):
+            return None
+        env = {**env, **{name: value for call in calls_in(command) for name, value in call.env.items()}}
+        folder = next(reversed(_OUTPUT.findall(text)), None) or env.get("CHECKPOINTS") or folders.CHECKPOINTS
+        saved = trl_checkpoints.saved_by(Path(folder), next(reversed(_RESUMED.findall(text)), ""))
+        has_lora = bool(_LORA.search(text))
+        stage = _ZERO_STAGES.get(env.get("SHARDING", "").lower(), 2 if has_lora else 3)
+        return Recipe(stage, has_lora, saved.ranks if saved else None)
+
     def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {"TORCHDYNAMO_DISABLE": "1", "WANDB_MODE": "disabled"}
 
-    def smoke_command(self, tiny: Path, gpus: int) -> list[str]:
-        leaving_nothing = ["env", "CHECKPOINTS=/tmp/rlboot-smoke", "RLBOOT_MODEL_DIR=/tmp/rlboot-smoke/model"]
-        recipe = ["trl-grpo.sh", "--save_strategy=no"]
+    def smoke_command(self, gpus: int, *, is_simulated: bool) -> list[str]:
         if not gpus:
-            return [*leaving_nothing, *recipe]
-        task = ["--reward_funcs=rltrain.trl.rewards.digits", "--max_completion_length=8", "--max_steps=2"]
-        return [*leaving_nothing, f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data", *recipe, *task]
+            return ["trl-grpo.sh", "--save_strategy=no"]
+        task = ["--reward_funcs=rltrain.trl.rewards.digits", "--max_completion_length=8", "--learning_rate=1e-3"]
+        sizes = ["--per_device_train_batch_size=32", "--gradient_accumulation_steps=1", "--max_steps=2"]
+        return ["trl-grpo.sh", *task, *sizes]
 
     def hidden_fault_in(self, output: bytes) -> str | None:
-        return "a gradient was not finite" if re.search(rb"'grad_norm': '?(nan|inf)", output) else None
+        if re.search(rb"'grad_norm': '?(nan|inf)", output):
+            return "a gradient was not finite"
+        # An engine that gets no new weights goes on with the old ones, and generates just as well.
+        for _start, line in lines_with(_DIFFERENCE, output):
+            if not (difference := _number(line, _DIFFERENCE)) <= _LARGEST_DIFFERENCE:
+                return f"the engine does not have the trainer's weights: their log probs differ by {difference:.2f}"
+        return None
 
     def steps_in(self, output: bytes) -> list[Step]:
         """TRL's own lines have no step's number, so that comes from its progress bar, or else by counting."""

@@ -38,7 +38,7 @@ _CHECKS = {
     "rollout": "Refuses an engine that the image lacks, replicas that do not divide, and too long a context.",
     "asynchronous": "Refuses what the `separate_async`, one-step-off and fully asynchronous trainers assert against.",
     "model": "Refuses a model that a node lacks.",
-    "memory": "Refuses an engine that [cannot fit its share](check.md#gpu-memory). Warns of a trainer that may not.",
+    "memory": "Refuses an engine or a trainer that [cannot fit](memory.md), and warns if it may not.",
     "data": "Refuses missing files and columns, fewer rows than a batch, and a `data_source` with no reward.",
     "files": "Refuses a missing file of tools, agent loops or classes.",
     "reward": "Refuses a reward function that is missing or broken. `check` [imports and calls it](rewards.md).",
@@ -62,6 +62,11 @@ _REWARD_CALLER = re.compile(r"_call_with_kwargs|reward_manager/|reward_score/")
 # The fully asynchronous trainer reserves the most: 10 each to train and to generate, 2 for its queue, and 1 to run.
 _CPUS_BESIDE_WORKERS = 23
 CPUS_PER_GPU = 3
+# It replays no CUDA graph, and runs no kernel of SGLang's that would pass tokens from one batch to the next.
+_ON_A_SIMULATOR = (
+    "actor_rollout_ref.rollout.enforce_eager=True",
+    "++actor_rollout_ref.rollout.engine_kwargs.sglang={disable_overlap_schedule:true,disable_piecewise_cuda_graph:true}",
+)
 _LEAST_AGREEMENT = 0.8  # the same weights give nearly 1, and others about 0
 
 
@@ -104,12 +109,13 @@ class Verl(Trainer):
             "WANDB_MODE": "disabled",
         }
 
-    def smoke_command(self, tiny: Path, gpus: int) -> list[str]:
-        leaving_nothing = ["grpo.sh", "trainer.save_freq=-1", "trainer.resume_mode=disable", "trainer.test_freq=-1"]
+    def smoke_command(self, gpus: int, *, is_simulated: bool) -> list[str]:
+        recipe = ["grpo.sh", "trainer.resume_mode=disable", "trainer.test_freq=-1"]
         if not gpus:
-            return leaving_nothing
+            return [*recipe, "trainer.save_freq=-1"]
         return [
-            *("env", f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data", *leaving_nothing),
+            *recipe,
+            "actor_rollout_ref.actor.optim.lr=1e-3",
             "reward.custom_reward_function.path=pkg://rltrain.tiny.reward",
             f"data.train_batch_size={2 * gpus}",
             f"actor_rollout_ref.actor.ppo_mini_batch_size={2 * gpus}",
@@ -117,6 +123,12 @@ class Verl(Trainer):
             "data.max_response_length=8",
             "trainer.total_training_steps=2",
             "trainer.val_before_train=False",
+            # verl starts eight of each, and every one imports torch.
+            "actor_rollout_ref.rollout.agent.num_workers=1",
+            "reward.num_workers=1",
+            "transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
+            "data.dataloader_num_workers=0",
+            *_ON_A_SIMULATOR * is_simulated,
         ]
 
     def hidden_fault_in(self, output: bytes) -> str | None:
@@ -126,9 +138,11 @@ class Verl(Trainer):
         if not all(math.isfinite(_number(after)) for after in text.split(" actor/grad_norm:")[1:]):
             return "a gradient was not finite, so verl skipped its update"
         # An engine starts with random weights, and generates just as well if the trainer's never arrive.
-        agreement = _number(text.partition(" training/rollout_actor_probs_pearson_corr:")[2])
-        if not agreement >= _LEAST_AGREEMENT:
-            return f"the engine does not have the trainer's weights: their probabilities correlate by {agreement:.2f}"
+        for agreement in map(_number, text.split(" training/rollout_actor_probs_pearson_corr:")[1:] or [""]):
+            if not agreement >= _LEAST_AGREEMENT:
+                return (
+                    f"the engine does not have the trainer's weights: their probabilities correlate by {agreement:.2f}"
+                )
         return None
 
     def steps_in(self, output: bytes) -> list[Step]:

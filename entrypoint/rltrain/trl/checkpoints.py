@@ -13,10 +13,9 @@ from accelerate.utils import gather_object
 from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import clash, problem
 from rlboot.specs.settings import Settings
+from rlboot.specs.trl_checkpoints import MANIFEST, steps
 from rlboot.util.console import say_now
 from rlboot.util.files import save
-
-_MANIFEST = ".rlboot.json"
 
 
 class CannotResumeError(Exception):
@@ -33,13 +32,13 @@ class MarkComplete(transformers.TrainerCallback):
         sizes = {name: size for seen in gather_object([_sizes(step)]) for name, size in seen.items()}
         if args.local_process_index == 0:
             save(
-                step / _MANIFEST,
+                step / MANIFEST,
                 json.dumps({"ranks": args.world_size, "is_rehearsal": _is_rehearsal(), "sizes": sizes}),
             )
             emit(Saved(state.global_step, str(step)))
         if args.local_process_index == 0 and args.save_total_limit and not state.is_world_process_zero:
             # transformers prunes only rank 0's disk
-            for old in _steps(step.parent)[args.save_total_limit :]:
+            for old in steps(step.parent)[args.save_total_limit :]:
                 if str(old) != state.best_model_checkpoint:
                     shutil.rmtree(old, ignore_errors=True)
 
@@ -47,7 +46,7 @@ class MarkComplete(transformers.TrainerCallback):
 def last_complete(args: Any) -> str | None:
     """Every rank calls this, and gets the same answer."""
     folder = Path(args.output_dir)
-    views = gather_object([{step.name: _manifest(step) for step in _steps(folder)}])
+    views = gather_object([{step.name: _manifest(step) for step in steps(folder)}])
     names = sorted({name for view in views for name in view}, key=lambda name: -int(name.partition("-")[2]))
     complete = next((name for name in names if all(view.get(name) for view in views)), None)
     if complete is None and (len(names) > 1 or any(any(view.values()) for view in views)):
@@ -66,21 +65,15 @@ def last_complete(args: Any) -> str | None:
     return str(folder / complete) if complete else None
 
 
-def _steps(folder: Path) -> list[Path]:
-    """The newest first."""
-    found = [path for path in folder.glob("checkpoint-*") if path.name.partition("-")[2].isdecimal()]
-    return sorted(found, key=lambda path: -int(path.name.partition("-")[2]))
-
-
 def _sizes(step: Path) -> dict[str, int]:
-    files = [path for path in step.rglob("*") if path.is_file() and path.name != _MANIFEST]
+    files = [path for path in step.rglob("*") if path.is_file() and path.name != MANIFEST]
     return {str(path.relative_to(step)): path.stat().st_size for path in files}
 
 
 def _manifest(step: Path) -> dict[str, Any] | None:
     """Who saved the step, if it is complete on this node."""
     with suppress(OSError, ValueError):
-        manifest: dict[str, Any] = json.loads((step / _MANIFEST).read_text())
+        manifest: dict[str, Any] = json.loads((step / MANIFEST).read_text())
         return manifest if manifest.pop("sizes").items() <= _sizes(step).items() else None
     return None
 

@@ -1,6 +1,6 @@
 """The flags of TRL's GRPO script, as its parser would read them. That parser takes half a minute to import."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,14 @@ class Flags:
             import yaml
 
             self._given = {**yaml.safe_load(Path(file).read_bytes()), **self._given}
+
+    def changed(self, changes: Mapping[str, object]) -> "Flags":
+        (other := Flags(()))._given = {**self._given, **{key.lstrip("-"): value for key, value in changes.items()}}
+        return other
+
+    @property
+    def colocates(self) -> bool:
+        return self.switch("use_vllm") and self.text("vllm_mode", "colocate") == "colocate"
 
     def __contains__(self, key: str) -> bool:
         return key in self._given

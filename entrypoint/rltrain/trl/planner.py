@@ -11,8 +11,9 @@ from rlboot.specs.settings import Settings
 from rlboot.util.files import write_error
 from rltrain.hook import TRL_MODULES
 from rltrain.plan import Plan
-from rltrain.trl import rules
+from rltrain.trl import rules, sizing
 from rltrain.trl.flags import Flags
+from rltrain.trl.run import TrlRun
 
 _ON_CPUS = {"use_cpu": True, "bf16": False, "ddp_backend": "gloo", "use_vllm": False}
 _STOCK_SCRIPT = TRL_MODULES[0]
@@ -34,7 +35,11 @@ class TrlPlanner:
         completed = [*arguments, *(finding.message for finding in added)]
         try:
             here, ranks = _sizes(torchrun, env)
-            found = rules.apply(rules.TrlRun(flags, ranks, env, here))
+            job = TrlRun(flags, ranks, env, here)
+            for flag, finding in sizing.fit(job) if is_the_recipe and "defaults" not in settings.skip else ():
+                completed.append(flag)
+                added.append(finding)
+            found = rules.apply(job)
         except Exception as error:  # such as a value of a kind that the trainer has better words for
             return Plan(completed, (*added, _unread(error)), is_checked=False)
         export = None

@@ -1,25 +1,16 @@
 """Why a GRPO job with TRL 1.20 and vLLM 0.24 cannot work."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, nearest, problem, warning
-from rltrain.trl.flags import Flags
+from rltrain.trl import memory
+from rltrain.trl.run import TrlRun
 
 _SUPPORTED_VERSION = "1.20."  # the versions whose source the rules come from
 _CAUSE = "batch-arithmetic"
-
-
-@dataclass(frozen=True)
-class TrlRun:
-    flags: Flags
-    ranks: int  # the trainer's, without the server's GPUs
-    env: Mapping[str, str]
-    ranks_here: int = 0
 
 
 def apply(job: TrlRun) -> list[Finding]:
@@ -119,7 +110,7 @@ def _model(job: TrlRun) -> Iterator[Finding]:
             if "RLBOOT_CHECK" in job.env
             else absent
         )
-    for key in ("sync_ref_model", "use_peft") if _zero_stage(flags) == 3 else ():
+    for key in ("sync_ref_model", "use_peft") if memory.zero_options(flags).get("stage") == 3 else ():
         if flags.switch(key):
             yield warning(
                 f"With ZeRO-3 and --{key}, TRL gathers a whole model on each GPU.",
@@ -127,10 +118,4 @@ def _model(job: TrlRun) -> Iterator[Finding]:
             )
 
 
-def _zero_stage(flags: Flags) -> object:
-    with suppress(OSError, ValueError, LookupError):
-        return json.loads(Path(flags.text("deepspeed")).read_bytes())["zero_optimization"]["stage"]
-    return None
-
-
-RULES = {"batches": _batches, "sampling": _sampling, "server": _server, "model": _model}
+RULES = {"batches": _batches, "sampling": _sampling, "server": _server, "model": _model, "memory": memory.findings}

@@ -5,17 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from rlboot.specs import check, events, folders
-from rlboot.specs.facts import MIB
+from rlboot.specs.gpus import MEMORY, PRINT_MEBIBYTES, largest_memory
+from rlboot.specs.model import Model
 from rlboot.specs.settings import Settings
+from rltrain import models
 from rltrain.verl.nodes import Nodes
-
-# Shell commands, since the nodes of a borrowed cluster may not have rltrain.
-_PRINT_MEBIBYTES = (
-    "timeout 60 nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits;"
-    " awk '{print int($1 / 1048576)}' /sys/class/drm/card*/device/mem_info_vram_total"
-)
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class ClusterView:
     @classmethod
     def simulated(cls, env: Mapping[str, str]) -> "ClusterView":
         gpus = (int(env["RLBOOT_GPUS_PER_NODE"]),) * int(env["RLBOOT_GPU_NODES"])
-        return cls(gpus, env, int(env["RLBOOT_GPU_MEMORY"]))
+        return cls(gpus, env, int(env[MEMORY]))
 
     @classmethod
     def real(cls, nodes: Nodes, env: Mapping[str, str]) -> "ClusterView":
@@ -39,8 +36,7 @@ class ClusterView:
         """The largest GPU's memory, or 0 if that is not known."""
         if not self.nodes or self.is_rehearsal:
             return self.gpu_memory
-        lines = "\n".join(self.nodes.each(subprocess.getoutput, _PRINT_MEBIBYTES).values()).splitlines()
-        return MIB * max((int(line) for line in lines if line.isdecimal()), default=0)
+        return largest_memory("\n".join(self.nodes.each(subprocess.getoutput, PRINT_MEBIBYTES).values()))
 
     @property
     def settings(self) -> Settings:
@@ -77,3 +73,6 @@ class ClusterView:
     def path(self, named: str) -> Path:
         """The path as the trainer's Ray actors resolve it: from the folder that the script starts it in."""
         return Path(self.nodes.working_folder if self.nodes else "", named)
+
+    def model(self, name: str, overrides: Mapping[str, Any]) -> Model | None:
+        return models.find(name, self.path(name), overrides, may_download=self.nodes is not None)

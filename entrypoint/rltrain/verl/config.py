@@ -97,6 +97,10 @@ class Config:
         is_in_it = is_own_file and _written(OmegaConf.load(self._primary), key) is not _ABSENT
         return is_in_it or self.written(key) != _written(self._defaults, key)
 
+    def given(self, key: str) -> str | None:
+        """The last value for that key among the script's own arguments."""
+        return next((each.text.partition("=")[2] for each in reversed(self.parsed) if each.key == key), None)
+
     def unknown_keys(self) -> list[str]:
         """Those that the user's own YAML adds to verl's."""
         if self._primary.parent == self._default_folder:

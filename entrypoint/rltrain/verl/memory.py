@@ -1,101 +1,114 @@
-"""Lower bounds on what a run keeps on each GPU, in bytes. Activations and CUDA's own memory come on top."""
+"""A verl run's use of GPU memory, with its settings as they are or with some of them changed."""
 
-import math
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from rltrain.verl.config_keys import ACTOR, ROLLOUT
-from rltrain.verl.models import Model
-from rltrain.verl.run import ENGINES, VerlRun
+from rlboot.specs.fitting import Changes
+from rlboot.specs.memory import HALF, SAVES_MEMORY, SINGLE, Engine, Training, Usage
+from rltrain.verl.config_keys import ACTOR, MODEL, ROLLOUT
+from rltrain.verl.run import ENGINES, MODELS, VerlRun
 
 TENSOR, SHARE = f"{ROLLOUT}.tensor_model_parallel_size", f"{ROLLOUT}.gpu_memory_utilization"
-_HALF = 2  # bytes in a bfloat16
-_WEIGHT, _GRADIENT, _ADAM = 4, 4, 8  # bytes for each parameter, in float32
-_CUDA_CONTEXTS = 2e9  # the engine's and the trainer's
-_CHANGES_AN_ENGINES_MEMORY = re.compile(
-    r"offload|parallel|kv.cache|quant|blocks|override|mem.fraction|utilization|model.len"
-)
+CONTEXT = f"{ROLLOUT}.max_model_len"
+# The token budgets of each model's update, and of the actor's pass without gradients.
+BUDGETS = {ACTOR: f"{ACTOR}.ppo_max_token_len_per_gpu", "critic": "critic.ppo_infer_max_token_len_per_gpu"}
+SCORING_BUDGET = f"{ROLLOUT}.log_prob_max_token_len_per_gpu"
+MICRO, SCORING_MICRO = f"{ACTOR}.ppo_micro_batch_size_per_gpu", f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu"
+_LOGIT = 6  # bytes: the logits in bfloat16, their gradient, and one working copy
 
 
-@dataclass(frozen=True)
-class Engine:
-    """The rollout engine's part of one GPU."""
-
-    share: float
-    weights: float
-    one_sequence: float  # of its cache. vLLM does not start without room for the longest.
-
-    @property
-    def spare(self) -> float:
-        return self.share - self.weights - self.one_sequence
+def usage(run: VerlRun, changes: Changes) -> Usage:
+    return _Estimate(run, changes).usage()
 
 
-def engine(run: VerlRun, tensor: int) -> Engine | None:
-    """With that much tensor parallelism. None if the model or the GPUs are not known well enough."""
-    config, model, name = run.config, run.model(ACTOR), run.config[f"{ROLLOUT}.name"]
-    if not (model and model.parameters and name in ("vllm", "sglang") and run.cluster.gpu_bytes):
-        return None
-    is_quantized = config[f"{ROLLOUT}.quantization"] or config[f"{ROLLOUT}.qat.enable"] or model.is_quantized
-    if is_quantized or any(map(_CHANGES_AN_ENGINES_MEMORY.search, config[f"{ROLLOUT}.engine_kwargs.{name}"] or ())):
-        return None
-    shards = tensor * (config[f"{ROLLOUT}.data_parallel_size"] if model.experts > 1 else 1)
-    tokens = config[f"{ROLLOUT}.max_model_len"] or model.context or 0
-    cache = tokens * _cache_per_token(model, tensor) if name == "vllm" else 0
-    return Engine(config[SHARE] * run.cluster.gpu_bytes, _HALF * model.parameters / shards, cache)
+def longest_sequence(run: VerlRun) -> int:
+    return run.config.count("data.max_prompt_length") + run.config.count(f"{ROLLOUT}.response_length")
 
 
 def tensor_sizes(run: VerlRun) -> list[int]:
-    """Those that divide the engine's GPUs on a node and the model's attention heads."""
-    model = run.model(ACTOR)
-    heads, kv_heads = (model.heads or 1, model.key_value_heads or 1) if model else (1, 1)
     gpus = run.config.count(f"{run.rollout_pool}.n_gpus_per_node") if run.rollout_pool else run.gpus_per_node
-    sizes = (size for size in range(1, gpus + 1) if math.gcd(gpus, heads) % size == 0)
-    return [size for size in sizes if kv_heads % size == 0 or size % kv_heads == 0]
+    model, replicas = run.model(ACTOR), run.config[f"{ROLLOUT}.data_parallel_size"]
+    return model.tensor_sizes(gpus) if model and replicas == 1 else []
 
 
-def while_training(run: VerlRun) -> float:
-    """Offloaded state returns to the GPU only for its own model's update."""
-    needed = 0.0
-    for section, parameters in _trained(run):
-        own = parameters * (_WEIGHT + _GRADIENT + _ADAM)
-        needed = max(needed, own) if run.config[f"{section}.optimizer_offload"] else needed + own
-    return needed
+def offloads(run: VerlRun) -> list[Changes]:
+    """From the least that can be moved to the host's memory, to the most."""
+    kinds = [("optimizer_offload",), ("optimizer_offload", "param_offload")]
+    kinds += [("offload_policy",)] * all(run.config[f"{role}.strategy"] == "fsdp2" for role in run.trained)
+    return [{f"{ENGINES[role]}.{kind}": True for kind in each for role in run.trained} for each in kinds]
 
 
-def while_generating(run: VerlRun) -> float:
-    """The trainer's state that stays beside the engine."""
-    kept = {"param_offload": _WEIGHT, "optimizer_offload": _ADAM}
-    return sum(
-        parameters * size
-        for section, parameters in _trained(run)
-        for key, size in kept.items()
-        if not run.config[f"{section}.{key}"]
-    )
+@dataclass(frozen=True)
+class _Estimate:
+    run: VerlRun
+    changes: Changes
 
+    def __getitem__(self, key: str) -> Any:
+        return self.changes[key] if key in self.changes else self.run.config[key]
 
-def is_crowded(run: VerlRun) -> bool:
-    """Whether the engine may fail to wake beside the trainer, once the optimiser has its state."""
-    resident = 0 if run.rollout_pool else while_generating(run)
-    return bool(
-        resident and (size := run.cluster.gpu_bytes) and resident + _CUDA_CONTEXTS > (1 - run.config[SHARE]) * size
-    )
+    def usage(self) -> Usage:
+        run = self.run
+        names = {ACTOR: "update", "critic": "update critic"}
+        trainings = {names[role]: self._training(role) for role in run.trained if run.is_fsdp and run.trains}
+        return Usage(
+            run.cluster.gpu_bytes,
+            self._engine(),
+            {name: training for name, training in trainings.items() if training},
+            shares_gpus=not run.rollout_pool,
+            sleeps=bool(self[f"{ROLLOUT}.free_cache_engine"]),
+            scoring_tokens=self._tokens(f"{ROLLOUT}.log_prob_use_dynamic_bsz", self._scoring_budget(), SCORING_MICRO),
+        )
 
+    def _engine(self) -> Engine | None:
+        model, name = self.run.model(ACTOR), self[f"{ROLLOUT}.name"]
+        if not (model and model.parameters and name in ("vllm", "sglang")):
+            return None
+        options = " ".join(self[f"{ROLLOUT}.engine_kwargs.{name}"] or ())
+        is_quantized = self[f"{ROLLOUT}.quantization"] or self[f"{ROLLOUT}.qat.enable"] or model.is_quantized
+        if is_quantized or SAVES_MEMORY.search(options) or "utilization" in options or "model_len" in options:
+            return None
+        return Engine(
+            model,
+            allowance=self[SHARE] * self.run.cluster.gpu_bytes,
+            tensor=self[TENSOR],
+            context=(self[CONTEXT] or model.context or 0) if name == "vllm" else 0,
+            batch_tokens=self[f"{ROLLOUT}.max_num_batched_tokens"] or 0,
+            sequences=self[f"{ROLLOUT}.max_num_seqs"] or 0,
+            stages=self[f"{ROLLOUT}.data_parallel_size"] if model.experts > 1 else 1,
+        )
 
-def _trained(run: VerlRun) -> Iterator[tuple[str, float]]:
-    """Each model's FSDP settings, and its parameters on one GPU. Those in half precision count half."""
-    config = run.config
-    for role in run.trained if run.is_fsdp and not run.has_lora else ():
-        section, model = ENGINES[role], run.model(role)
-        if model and model.parameters and not config[f"{section}.offload_policy"]:
-            shards = size if 0 < (size := config[f"{section}.fsdp_size"]) < run.world else run.world
-            yield section, model.parameters / shards / (2 if "16" in config[f"{section}.model_dtype"] else 1)
+    def _training(self, role: str) -> Training | None:
+        fsdp, section, model = ENGINES[role], MODELS[role], self.run.model(role)
+        if not (model and model.parameters) or model.is_quantized:
+            return None
+        world = self["trainer.nnodes"] * self.run.gpus_per_node if "trainer.nnodes" in self.changes else self.run.world
+        shards = size if 0 < (size := self[f"{fsdp}.fsdp_size"]) < world else world
+        is_on_the_host = self[f"{fsdp}.offload_policy"] and self[f"{role}.strategy"] == "fsdp2"
+        each = 0 if is_on_the_host else (HALF if "16" in self[f"{fsdp}.model_dtype"] else SINGLE) / shards
+        is_adam = self[f"{role}.optim.optimizer_impl"] == "torch.optim" and "Adam" in self[f"{role}.optim.optimizer"]
+        has_adapters = self[f"{section}.lora_adapter_path"] or self[f"{section}.lora.rank"]
+        return Training(
+            model,
+            weight=each,
+            gradient=each,
+            optimiser=2 * each * is_adam,
+            tokens=self._tokens(f"{ACTOR}.use_dynamic_bsz", self[BUDGETS[role]], MICRO if role == ACTOR else None),
+            lora_rank=self[f"{section}.lora_rank"] or int(bool(has_adapters)),
+            offloads_weights=bool(self[f"{fsdp}.param_offload"]),
+            offloads_optimiser=bool(self[f"{fsdp}.optimizer_offload"]),
+            gathered_layers=2 if self[f"{fsdp}.reshard_after_forward"] else model.layers,
+            recomputes=bool(self[f"{section}.enable_gradient_checkpointing"]),
+            logit=_LOGIT if role == ACTOR and not self[f"{MODEL}.use_fused_kernels"] else 0,
+            is_critic=role == "critic",
+        )
 
+    def _scoring_budget(self) -> Any:
+        follows_the_actor = SCORING_BUDGET not in self.changes and not self.run.config.is_set(SCORING_BUDGET)
+        return self[BUDGETS[ACTOR] if follows_the_actor else SCORING_BUDGET]
 
-def _cache_per_token(model: Model, tensor: int) -> int:
-    """0 where a layer may keep less than a key and a value for every token."""
-    sizes = model.sizes
-    if not model.is_well_known or (sizes.get("sliding_window") and sizes.get("use_sliding_window", True)):
-        return 0
-    heads = max(1, (model.key_value_heads or 1) // tensor)
-    return int(2 * _HALF * sizes["num_hidden_layers"] * heads * model.head_size)
+    def _tokens(self, is_dynamic: str, budget: int | None, sequences: str | None) -> int:
+        """In one micro batch. Where that is a number of sequences, they are taken to have half the most tokens."""
+        if self[is_dynamic] or not sequences:  # the critic always splits by tokens
+            return budget or 0
+        longest = longest_sequence(self.run)
+        return int(max(longest, (self[sequences] or 1) * longest // 2) // self.run.sequence_size(ACTOR))

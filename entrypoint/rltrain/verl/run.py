@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlboot.specs.model import Model
 from rlboot.util.wording import count
-from rltrain.verl import models
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL, REF, ROLLOUT
@@ -136,6 +136,10 @@ class VerlRun:
         is_moved = self.main and self.main.assigns_a_key_in(f"{CHECKPOINT_DIR_KEY} {written[0]}")
         return None if is_unknown or is_moved else self.cluster.path(self.config[CHECKPOINT_DIR_KEY])
 
+    def shard_group(self, role: str) -> int:
+        """How many GPUs divide one copy of that model."""
+        return int(size) if 0 < (size := self.config[f"{ENGINES[role]}.fsdp_size"]) < self.world else self.world
+
     def sequence_key(self, role: str) -> str:
         """Of the two keys for sequence parallelism, the one that verl uses."""
         own = f"{role}.ulysses_sequence_parallel_size"
@@ -144,8 +148,8 @@ class VerlRun:
     def sequence_size(self, role: str) -> int:
         return self.config.count(self.sequence_key(role))
 
-    def model(self, role: str) -> models.Model | None:
+    def model(self, role: str) -> Model | None:
         """None if its config.json is not available."""
         section = MODELS[role]
         named = self.config[f"{section}.hf_config_path"] or self.config[f"{section}.path"]
-        return models.find(str(named), self.config[f"{section}.override_config"] or {}, self.cluster)
+        return self.cluster.model(str(named), self.config[f"{section}.override_config"] or {})

@@ -1,30 +1,92 @@
-"""Fit a recipe to its model and GPUs. It names, in a variable, the settings that its user has left to it."""
+"""Fit a recipe to its model and GPUs. It names, in a variable, the settings that its user has left alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from rlboot.specs.findings import DEFAULT, Finding
+from rlboot.specs.fitting import HEADROOM, SHARES, Changes
+from rlboot.specs.memory import Usage
+from rlboot.specs.script import RECIPE_SIZES
 from rltrain.verl import memory
-from rltrain.verl.config_keys import ROLLOUT
-from rltrain.verl.memory import TENSOR
+from rltrain.verl.checkpoints import resume
+from rltrain.verl.config_keys import ACTOR, REF
+from rltrain.verl.memory import BUDGETS, SCORING_BUDGET, SHARE, TENSOR
 from rltrain.verl.run import ENGINES, VerlRun
 
-_VARIABLE = "RLBOOT_RECIPE_SIZES"
-_CACHE = 0.25  # of the engine's share. With less, few sequences run at once.
+# In a copy of a recipe, any other value is its user's.
+_AS_SHIPPED = {TENSOR: "1", SHARE: "0.5", **dict.fromkeys(BUDGETS.values(), "8192")}
+_TOKEN_BUDGETS = (32768, 24576, 16384, 12288, 8192, 4096, 2048)
+_LARGEST_SPARE_SHARE = 0.7  # an engine gets more only if it needs it
 
 
 def fit(run: VerlRun) -> Iterator[Finding]:
-    if _VARIABLE not in run.cluster.env or run.cluster.is_rehearsal:
+    if RECIPE_SIZES not in run.cluster.env or run.cluster.is_rehearsal:
         return
-    if TENSOR in run.cluster.env[_VARIABLE].split() and run.config[TENSOR] == 1 and (size := _tensor_size(run)) > 1:
-        yield Finding(DEFAULT, f"{run.config.put(TENSOR, size)}, so that the engine has room for its cache")
-    for kind in ("optimizer_offload", "param_offload"):
-        keys = [f"{ENGINES[role]}.{kind}" for role in run.trained] if memory.is_crowded(run) else []
-        for key in (key for key in keys if not run.config.is_set(key)):
-            yield Finding(DEFAULT, f"{run.config.put(key, True)}, so that the engine has room beside the trainer")
+    saved = resume.shard_groups(run)
+    groups = {f"{ENGINES[role]}.fsdp_size": size for role, size in saved.items() if size < run.world}
+    yield from _choose(run, [groups], "as in the checkpoint")
+    if run.cluster.gpu_bytes and (model := run.model(ACTOR)) and model.parameters:
+        yield from _engine(run)
+        yield from _trainer(run, may_regroup=not saved) if run.is_fsdp else ()
 
 
-def _tensor_size(run: VerlRun) -> int:
-    """The smallest that is roomy, or else the largest."""
-    sizes = memory.tensor_sizes(run) if run.config[f"{ROLLOUT}.data_parallel_size"] == 1 else [1]
-    engines = ((size, memory.engine(run, size)) for size in sizes)
-    return next((size for size, each in engines if not each or each.spare >= _CACHE * each.share), sizes[-1])
+def _engine(run: VerlRun) -> Iterator[Finding]:
+    sizes = memory.tensor_sizes(run) or [run.config[TENSOR]]
+    options: list[Changes] = [{TENSOR: size, SHARE: share} for share in SHARES for size in sizes]
+    if memory.usage(run, {}).engine:
+        yield from _choose(run, options, "so that the engine has room for its cache", _is_roomy)
+
+
+def _trainer(run: VerlRun, *, may_regroup: bool) -> Iterator[Finding]:
+    def fits(usage: Usage) -> bool:
+        return usage.fits(HEADROOM)
+
+    longest = memory.longest_sequence(run) // run.sequence_size(ACTOR) + 1
+    budgets = [size for size in _TOKEN_BUDGETS if size >= longest] or [longest]
+    updates = [BUDGETS[role] for role in run.trained]
+    scorings = [SCORING_BUDGET, *[f"{REF}.log_prob_max_token_len_per_gpu"] * (REF in run.roles)]
+    least = _allowed(run, dict.fromkeys(updates + scorings, budgets[-1]))
+    usual = _allowed(run, dict.fromkeys(updates + scorings, max(budgets[-1], 8192)))
+
+    by_node = {f"{ENGINES[role]}.fsdp_size": run.gpus_per_node for role in run.roles}
+    if may_regroup and min(run.nodes, run.gpus_per_node) > 1 and _allowed(run, by_node) == by_node:
+        yield from _choose(run, [by_node, {}], "so that weights are gathered within a node", fits, usual)
+    offloads = [{}, *memory.offloads(run)]
+    yield from _choose(run, offloads, "so that the trainer fits beside the engine", Usage.fits, least)
+    larger = [share for share in reversed(SHARES) if run.config[SHARE] <= share <= _LARGEST_SPARE_SHARE]
+    shares: list[Changes] = [*({SHARE: share} for share in larger), {}]
+    yield from _choose(run, shares, "since the trainer leaves that much", _leaves_room, least)
+    if run.config[f"{ACTOR}.use_dynamic_bsz"]:
+        for keys, others in ((updates, least), (scorings, {})):
+            options = [dict.fromkeys(keys, size) for size in budgets]
+            yield from _choose(run, options, "to suit the GPU's memory", fits, others)
+
+
+def _is_roomy(usage: Usage) -> bool:
+    return not usage.engine or usage.engine.is_roomy
+
+
+def _leaves_room(usage: Usage) -> bool:
+    """For the trainer's own buffers, which it may not have freed when the engine wakes."""
+    return usage.engine is not None and usage.sleeps and usage.phases[0].total <= 0.85 * usage.gpu
+
+
+def _choose(
+    run: VerlRun,
+    options: Sequence[Changes],
+    reason: str,
+    is_good: Callable[[Usage], bool] | None = None,
+    assuming: Changes | None = None,
+) -> Iterator[Finding]:
+    """Apply the first option that is good, or else the last."""
+    allowed = [_allowed(run, option) for option in options]
+    good = (each for each in allowed if not is_good or is_good(memory.usage(run, {**(assuming or {}), **each})))
+    for key, value in next(good, allowed[-1]).items():
+        if run.config[key] != value:
+            yield Finding(DEFAULT, f"{run.config.put(key, value)}, {reason}")
+
+
+def _allowed(run: VerlRun, changes: Changes) -> dict[str, object]:
+    """Without the settings that are the user's."""
+    left = run.cluster.env[RECIPE_SIZES].split()
+    own = {key for key in left if run.config.given(key) == _AS_SHIPPED.get(key)}
+    return {key: value for key, value in changes.items() if key in own or not run.config.is_set(key)}

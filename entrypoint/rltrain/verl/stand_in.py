@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rlboot.specs.findings import NOT_REHEARSED, REHEARSAL, Finding
-from rltrain.verl.models import Model
+from rlboot.specs.model import Model
 from rltrain.verl.run import VerlRun
 
 WHAT_IT_NEEDS = "Mount or bake a folder with config.json and the tokenizer. The weights may be left out."

@@ -3,7 +3,7 @@ import click
 from rlbake import check, container_flags, daemon
 from rlbake.cli import config, values
 from rlbake.errors import BadInputError
-from rlbake.instances import Hardware
+from rlbake.instances import GPU_TYPES, Hardware
 from rlboot.platforms.base import MOST_NODES
 from rlboot.specs.check import describe, exit_code
 
@@ -13,7 +13,8 @@ from rlboot.specs.check import describe, exit_code
 @click.argument("job", metavar="-- CMD...", nargs=-1)
 @click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes.")
 @click.option("--gpus", type=click.IntRange(1, 64), metavar="G", help="How many GPUs on each node.")
-@click.option("--instance", type=values.INSTANCE, help="Instead of --gpus, as in ml.p5.48xlarge.")
+@click.option("--gpu-type", type=click.Choice(list(GPU_TYPES), case_sensitive=False), help="To check GPU memory too.")
+@click.option("--instance", type=values.INSTANCE, help="Instead of --gpus and --gpu-type, as in ml.p5.48xlarge.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="A variable that the job will have.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="A host path. The job gets a copy.")
 @click.option("--strict", is_flag=True, help="Also exit 65 if the job was not checked.")
@@ -23,6 +24,7 @@ def command(
     job: tuple[str, ...],
     nodes: int,
     gpus: int | None,
+    gpu_type: str | None,
     instance: Hardware | None,
     env: tuple[str, ...],
     volume: tuple[container_flags.Volume, ...],
@@ -37,13 +39,7 @@ def command(
     Example:
       rlbake check cuda --nodes 4 --instance ml.g6e.48xlarge -- bash my_script.sh
     """
-    if instance and gpus and config.is_from_file("instance") != config.is_from_file("gpus"):  # the flag wins
-        instance, gpus = (None, gpus) if config.is_from_file("instance") else (instance, None)
-    variables, hardware = container_flags.environment(env), instance or Hardware(gpus or 0)
-    if not hardware.gpus:
-        raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus or --instance.")
-    if gpus not in (None, hardware.gpus):
-        raise BadInputError(f"--gpus is {gpus}, but that --instance has {hardware.gpus}.", "Pass only one of them.")
+    variables, hardware = container_flags.environment(env), _hardware(gpus, gpu_type, instance)
     if not (job or variables.get("TRAIN_SCRIPT")):
         raise BadInputError("There is no job to check.", "Put its command last, as in `-- grpo.sh`.")
     client = daemon.connect()
@@ -51,3 +47,20 @@ def command(
     result = check.run(client, check.Request(name, job, nodes, hardware, variables, volume))
     click.echo(describe(result, as_json=as_json, is_strict=strict))
     return exit_code(result, is_strict=strict)
+
+
+def _hardware(gpus: int | None, gpu_type: str | None, instance: Hardware | None) -> Hardware:
+    """A flag wins over rlbake.toml."""
+    if instance and not config.is_from_file("instance"):
+        gpus = None if config.is_from_file("gpus") else gpus
+        gpu_type = None if config.is_from_file("gpu_type") else gpu_type
+        if gpu_type and GPU_TYPES[gpu_type] != instance.mebibytes:
+            raise BadInputError(f"--gpu-type is {gpu_type}, but that --instance has another.", "Pass only one of them.")
+    elif gpus and not config.is_from_file("gpus"):
+        instance = None
+    hardware = instance or Hardware(gpus or 0)
+    if not hardware.gpus:
+        raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus or --instance.")
+    if gpus not in (None, hardware.gpus):
+        raise BadInputError(f"--gpus is {gpus}, but that --instance has {hardware.gpus}.", "Pass only one of them.")
+    return Hardware(hardware.gpus, GPU_TYPES[gpu_type]) if gpu_type else hardware

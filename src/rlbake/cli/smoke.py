@@ -4,7 +4,7 @@ import click
 
 from rlbake import daemon, smoke
 from rlbake.cli import config, values
-from rlboot.specs.smoke import TIERS
+from rlboot.specs.smoke import SIMULATED_GPUS, TIERS
 
 
 @click.command("smoke", cls=config.Command)
@@ -16,9 +16,16 @@ from rlboot.specs.smoke import TIERS
     show_default=True,
     help="What to test, as listed above.",
 )
+@click.option(
+    "--gpu-type",
+    type=click.Choice(SIMULATED_GPUS, case_sensitive=False),
+    default=SIMULATED_GPUS[0],
+    show_default=True,
+    help="The GPU that the sim tier simulates.",
+)
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> int:
+def command(image: str | None, tier: str, gpu_type: str, out: Path | None, as_json: bool) -> int:
     """Test an image before you pay for a cluster. Exits 1 if a check fails.
 
     IMAGE is a target's name or an image reference, by default the one that `rlbake build` makes.
@@ -26,6 +33,7 @@ def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> in
     \b
     static  imports, versions, kernels' architectures, the compiler, shared libraries
     cpu     a rehearsal on two nodes, which has to learn
+    sim     the real engine and trainer, on a simulated GPU; proves no kernel, speed or NCCL
     gpu     kernels, all-reduce, the engine and two real steps; fails without a GPU
 
     \b
@@ -33,6 +41,6 @@ def command(image: str | None, tier: str, out: Path | None, as_json: bool) -> in
       rlbake smoke cuda --tier cpu
     """
     client = daemon.connect()
-    results = smoke.run_tier(client, config.runnable(client, image), tier, out)
+    results = smoke.run_tier(client, config.runnable(client, image), tier, out, gpu_type)
     click.echo(results.as_json() if as_json else results.as_text())
     return int(not results.passed)

@@ -23,6 +23,7 @@ class Request:
     offline: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     volumes: Sequence[Volume] = ()
+    uses_gpus: bool = True
     quiet: bool = False  # the nodes' output goes only to their logs
 
     @property
@@ -74,7 +75,7 @@ def plan(request: Request, gpus: Sequence[str], token: str) -> list[NodePlan]:
     """The host's GPUs are divided evenly. With fewer GPUs than nodes, the last nodes have none."""
     platform = PLATFORMS[request.platform]
     hosts = [platform.host(rank) for rank in range(request.nodes)]
-    share = 0 if request.rehearse else max(1, len(gpus) // request.nodes)
+    share = 0 if request.rehearse or not request.uses_gpus else max(1, len(gpus) // request.nodes)
     nodes = []
     for rank, host in enumerate(hosts):
         identity, files = platform.describe(hosts, rank)

@@ -14,13 +14,14 @@ from rlboot import trainers
 DEFAULT = "cuda"
 LAST_LAYER = "packages"
 
-Verified = Literal["rendered", "stand-in", "built", "ran", "rehearsed", "gpu"]
+Verified = Literal["rendered", "stand-in", "built", "ran", "rehearsed", "simulated", "gpu"]
 VERIFIED: dict[Verified, str] = {
     "rendered": "rendered; never built",
     "stand-in": "rendered, and tried on a stand-in base; never built on its real base, never run on a GPU",
     "built": "built; never run",
     "ran": "built, and run as a cluster",
     "rehearsed": "built, and rehearsed on CPUs; never run on a GPU",
+    "simulated": "built, rehearsed on CPUs, and trained on a simulated GPU; never run on a GPU",
     "gpu": "built, and run on a GPU",
 }
 _NEVER_INHERITED = ("aliases", "verified")

@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import re
+import resource
 import tempfile
 from pathlib import Path
 
@@ -13,11 +15,13 @@ from rlboot.util.wording import count
 
 ROOT = Path("/")
 _CUDA_COMPAT = "opt/rlbake/cuda-compat"
+_LEAST_LOCKED_MEMORY, _CAP_IPC_LOCK = 1 << 30, 14
 _CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "extensions",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "TVM_FFI_CACHE_DIR": "tvm-ffi",
     "VLLM_CACHE_ROOT": "vllm",
     "SGLANG_CACHE_DIR": "sglang",
     "AITER_ROOT_DIR": "aiter",
@@ -65,6 +69,27 @@ def _efa(attempt: Attempt) -> Change | None:
     return Change(note, env | _library_path_with(plug_in.parent, attempt, last=True))
 
 
+def _rdma(attempt: Attempt) -> Change | None:
+    node = attempt.node
+    if not (node.facts.gpus.count and (node.cluster.nodes or 1) > 1 and (devices := network.rdma_devices(ROOT))):
+        return None
+    if not any(devices.values()):
+        return Change(
+            f"warning: the host has {count(len(devices), 'RDMA device')}, and this container can open none, so traffic"
+            " between nodes falls back to TCP. Pass --device /dev/infiniband --ulimit memlock=-1"
+        )
+    soft, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
+    if 0 <= hard < _LEAST_LOCKED_MEMORY and not _may_lock_any_amount():
+        return Change(f"warning: only {hard // 1024} KiB can be locked, too little for RDMA. Pass --ulimit memlock=-1")
+    return Change("raised the limit on locked memory") if soft != hard else None
+
+
+def _may_lock_any_amount() -> bool:
+    capabilities = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    return bool(capabilities and int(capabilities[1], 16) >> _CAP_IPC_LOCK & 1)
+
+
 def _caches(attempt: Attempt) -> Change | None:
     unset = [name for name in _CACHES if not attempt.env.get(name)]
     if not attempt.node.image.gpu or not unset:
@@ -99,6 +124,7 @@ FIXES = (
     Fix("visible-devices", "Leaves only the lists of visible devices that Ray and verl can follow.", _visible_devices),
     Fix("cuda-compat", "Loads NVIDIA's forward-compatibility libraries, if the driver is too old.", _cuda_compat),
     Fix("efa", "Points NCCL at a node's EFA devices, or warns that the image has no plug-in for them.", _efa),
+    Fix("rdma", "Warns if a node cannot open the host's RDMA devices, or lock enough memory for them.", _rdma),
     Fix("caches", "Keeps compiled kernels on the node's own disk, where nodes cannot race.", _caches),
     Fix("aiter", "Gives AMD's aiter a folder that it can build in, with no stale lock.", _aiter),
 )

@@ -34,6 +34,10 @@ class Layout:
     def ranks(self) -> int:
         return sum(len(share.trains) for share in self.shares)
 
+    @property
+    def serving(self) -> int:
+        return sum(len(share.serves) for share in self.shares)
+
     def ranks_of(self, share: Share) -> range:
         first = sum(len(other.trains) for other in self.shares[: share.node])
         return range(first, first + len(share.trains))
@@ -55,6 +59,13 @@ class NoSuchLayoutError(Exception):
         self.nearest = nearest
 
 
+def server_sizes(gpus: Sequence[int], splits: Callable[[int], bool]) -> list[int]:
+    """The numbers of GPUs that a server can have, from 0 up."""
+    nodes, per_node = sum(map(bool, gpus)), min(filter(None, gpus))
+    within_a_node = [size for size in range(1, per_node + (nodes > 1)) if size == 1 or splits(size)]
+    return [0, *within_a_node, *(per_node * k for k in range(2, nodes) if per_node in within_a_node)]
+
+
 def plan(gpus: Sequence[int], serving: int | None, *, uneven: bool, splits: Callable[[int], bool]) -> Layout:
     """`gpus` has each node's count, and `serving` is how many the server gets, if that was chosen.
 
@@ -63,8 +74,7 @@ def plan(gpus: Sequence[int], serving: int | None, *, uneven: bool, splits: Call
     """
     nodes = [node for node, number in enumerate(gpus) if number]
     per_node = min(gpus[node] for node in nodes)
-    within_a_node = [size for size in range(1, per_node + (len(nodes) > 1)) if size == 1 or splits(size)]
-    possible = [0, *within_a_node, *(per_node * k for k in range(2, len(nodes)) if per_node in within_a_node)]
+    possible = server_sizes(gpus, splits)
     if serving is None:
         preferred = per_node if len(nodes) > 1 else max(1, per_node // 4)
         serving = max(size for size in possible if size <= preferred)

@@ -2,13 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from rlboot.runtimes.torchrun import layout
+from rlboot.runtimes.torchrun import layout, sizing
 from rlboot.runtimes.torchrun.layout import Layout, NoSuchLayoutError, Share
+from rlboot.runtimes.torchrun.sizing import Workload
+from rlboot.specs.findings import Finding
+from rlboot.specs.gpus import MEMORY
+from rlboot.specs.model import Model
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, VerdictError
 from rlboot.system.network import LOOPBACK, endpoint
+from rlboot.trainers.base import Recipe
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,8 @@ class Plan:
     layout: Layout
     addresses: tuple[str, ...]
     model: str | None  # the server's
+    gpu_bytes: int = 0  # 0 if that is not known
+    findings: tuple[Finding, ...] = ()  # about the server's memory
 
     @property
     def server_host(self) -> str:
@@ -24,31 +32,34 @@ class Plan:
         return self.addresses[node] if node else LOOPBACK
 
 
-def make(
-    gpus: Sequence[int], addresses: Sequence[str], model: str | None, heads: tuple[int, int] | None, settings: Settings
-) -> Plan:
-    """`model` is None for a job that would not call a server. `heads` are those for attention, and for its keys."""
-
-    def splits(size: int) -> bool:
-        return not heads or (heads[0] % size == 0 and 0 in (heads[1] % size, size % heads[1]))
-
+def make(gpus: Sequence[int], addresses: Sequence[str], model: str | None, work: Workload, settings: Settings) -> Plan:
+    """`model` is None for a job that would not call a server."""
     if settings.server_gpus and not model:
         raise _refusal("RLBOOT_SERVER_GPUS asks for a server, but no model is named for it to serve.", "Set MODEL.")
     if any(gpus) and not gpus[0]:
         raise _refusal("The head has no GPU, and the trainer's rank 0 runs there.", "Make a node with GPUs the head.")
+    splits = (work.model or Model("", {})).splits
+    # With no GPU at all, a job still gets one process on each node.
+    with_serving = partial(layout.plan, gpus if any(gpus) else [1] * len(gpus), uneven=settings.uneven, splits=splits)
+    if not (model and any(gpus)):
+        return Plan(with_serving(0), tuple(addresses), model, work.gpu_bytes)
     try:
-        serving = settings.server_gpus if model and any(gpus) else 0
-        # With no GPU at all, a job still gets one process on each node.
-        shape = gpus if any(gpus) else [1] * len(gpus)
-        return Plan(layout.plan(shape, serving, uneven=settings.uneven, splits=splits), tuple(addresses), model)
+        usual = with_serving(settings.server_gpus)
     except NoSuchLayoutError as error:
         fix = f"Set it to {' or '.join(map(str, error.nearest))}. With 0, each rank has an engine of its own."
         raise _refusal(f"RLBOOT_SERVER_GPUS is {settings.server_gpus}, but {error}.", fix) from error
+    layouts = [with_serving(size) for size in layout.server_sizes(gpus, splits)]
+    chosen = sizing.choose(layouts, usual, work, settings)
+    found = (replace(each, check="memory") for each in sizing.findings(chosen, layouts, work, settings))
+    findings = tuple(each.waived() if "memory" in settings.skip else each for each in found)
+    return Plan(chosen, tuple(addresses), model, work.gpu_bytes, findings)
 
 
-def heads_in(answer: object) -> tuple[int, int] | None:
-    """From the model_heads probe."""
-    return (answer[0], answer[1]) if isinstance(answer, list) else None
+def workload(answer: object, model: str | None, recipe: Recipe | None) -> Workload:
+    """From the answer of the `sizes` probe."""
+    found = answer if isinstance(answer, dict) else {}
+    sizes = Model.of(model, config) if model and isinstance(config := found.get("config"), dict) else None
+    return Workload(sizes, found.get("memory", 0), recipe)
 
 
 def trainer_variables(plan: Plan, share: Share, settings: Settings) -> dict[str, str]:
@@ -65,6 +76,7 @@ def trainer_variables(plan: Plan, share: Share, settings: Settings) -> dict[str,
         **{f"PET_{name}": value for name, value in cluster.items()},
         "PET_NPROC_PER_NODE": len(share.trains),
         "RLBOOT_TRAINER_RANKS": plan.layout.ranks,
+        MEMORY: plan.gpu_bytes,
     }
     if plan.layout.servers:
         variables |= {"RLBOOT_VLLM_URL": server_url(plan, settings), "RLBOOT_SYNC_PORT": settings.sync_port}
@@ -92,12 +104,13 @@ def server_command(plan: Plan, share: Share, settings: Settings) -> list[str]:
         options |= {"pipeline-parallel-size": len(servers), "nnodes": len(servers), "node-rank": servers.index(share)}
         options |= {"master-addr": plan.addresses[servers[0].node], "master-port": settings.server_peer_port}
     ours = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    room_for_weights = ["--gpu-memory-utilization", "0.85"]  # the trainer's arrive beside the engine's own memory
+    # Without `auto`, vLLM needs room for the model's whole context. With it, it takes the longest that fits.
+    sizes = ["--gpu-memory-utilization", str(sizing.SERVERS_SHARE), "--max-model-len", "auto"]
     return [
         "vllm",
         "serve",
         plan.model or "",
-        *room_for_weights,
+        *sizes,
         *settings.server_args,
         *ours,
         *["--headless"] * (share != servers[0]),

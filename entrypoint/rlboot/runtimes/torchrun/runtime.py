@@ -11,6 +11,7 @@ from rlboot.runtimes.base import gpu_variables, node_variables
 from rlboot.runtimes.torchrun import plan as plans
 from rlboot.runtimes.torchrun.plan import Plan
 from rlboot.runtimes.torchrun.server import Server
+from rlboot.specs.findings import refusal
 from rlboot.specs.settings import variable_of
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt
@@ -24,7 +25,7 @@ _READY = Topic("ready", bool)  # worker: my GPUs work, and my server is healthy
 _GO = Topic("go", bool)  # head: start your ranks
 _DONE = Topic("done", Verdict)  # worker: this is how my ranks ended
 
-_SECONDS_TO_READ_THE_MODEL = 60
+_SECONDS_TO_READ_THE_SIZES = 120
 _SECONDS_FOR_THE_FIRST_FAILURE = 3  # a rank that fails takes the others with it, and its own node knows why
 
 
@@ -64,7 +65,7 @@ class TorchrunRuntime:
             self._node.set_address(await asyncio.shield(hub.first_contact) if hub.peers else None)
             preflight.check(attempt)
             plan = await self._make_plan()
-            say(plan.layout.table([member.name for member in attempt.members]))
+            say("\n".join([plan.layout.table([member.name for member in attempt.members]), *map(str, plan.findings)]))
             if idle := sum(len(share.idle) for share in plan.layout.shares):
                 say(f"warning: {count(idle, 'GPU')} will do nothing. See RLBOOT_SERVER_GPUS and RLBOOT_UNEVEN.")
             hub.announce(_PLAN, plan)
@@ -83,11 +84,15 @@ class TorchrunRuntime:
     async def _make_plan(self) -> Plan:
         node, env, members = self._node, self._attempt.env, self._attempt.members
         settings = replace(node.settings, server_gpus=0) if node.settings.rehearse else node.settings
-        model, heads = node.trainer.served_model(self._attempt.job, env, settings), None
-        if model:
-            reply = await probes.run(node.processes, env, _SECONDS_TO_READ_THE_MODEL, "model_heads", model)
-            heads = plans.heads_in(reply.answer)
-        return plans.make([m.ray_gpus for m in members], [m.address for m in members], model, heads, settings)
+        model, sizes = node.trainer.served_model(job := self._attempt.job, env, settings), None
+        if node.facts.gpus.count and node.trainer.can_use_a_server:
+            reply = await probes.run(node.processes, env, _SECONDS_TO_READ_THE_SIZES, "sizes", *filter(None, [model]))
+            sizes = reply.answer
+        work = plans.workload(sizes, model, node.trainer.recipe_in(job, env))
+        plan = plans.make([m.ray_gpus for m in members], [m.address for m in members], model, work, settings)
+        if refused := refusal(plan.findings):
+            raise VerdictError(refused)
+        return plan
 
     async def _get_ready(self, plan: Plan) -> None:
         """The server starts while the trainer's GPUs are tested."""
@@ -108,7 +113,7 @@ class TorchrunRuntime:
             self._trainers_env |= plans.trainer_variables(plan, share, node.settings)
             if own_port := attempt.env.get("MASTER_PORT"):  # it may be the only one that is open
                 self._trainers_env["MASTER_PORT"] = own_port
-            await devices.test_with_torch(attempt, self._trainers_env)
+            await devices.test_with_torch(attempt, self._trainers_env, plan.layout.ranks_of(share))
         if server:
             await server.until_healthy()
 

@@ -56,6 +56,17 @@ def files(step: Path) -> dict[str, int | None]:
     }
 
 
+def shard_group(shard: Path) -> int | None:
+    """How many ranks divide the model that this shard is from. None if all did."""
+    with zipfile.ZipFile(shard) as archive:
+        if not any(b"ddp" in archive.read(name) for name in archive.namelist() if name.endswith("data.pkl")):
+            return None  # verl's name for the mesh's other axis
+    import torch
+
+    tensors = torch.load(shard, map_location="meta", weights_only=False).values()  # as the trainer is about to
+    return next((int(each.device_mesh.shape[-1]) for each in tensors if hasattr(each, "device_mesh")), None)
+
+
 def size_of(step: Path) -> int:
     return sum(path.stat().st_size for path in step.rglob("*") if path.is_file() and f"{step}/." not in str(path))
 

@@ -64,7 +64,7 @@ def check_disks(run: VerlRun) -> Iterator[Finding]:
     if not folder.is_relative_to(kept) and existing.stat().st_dev == Path("/").stat().st_dev:
         yield warning(f"{setting} is on the container's own disk, and is deleted with the container.", f"Use {kept}.")
     size = sum(
-        (model.parameters or 0) * _BYTES_PER_PARAMETER.get(kind, 0)
+        (model.parameters or 0) * _BYTES_PER_PARAMETER.get(kind, 0) * run.world // run.shard_group(role)
         for role in run.trained
         if (model := run.model(role)) and not run.has_lora
         for kind in run.config[f"{role}.checkpoint.save_contents"] or ()

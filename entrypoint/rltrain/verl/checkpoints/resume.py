@@ -14,7 +14,7 @@ from rltrain.verl.checkpoints.owner import Owner
 from rltrain.verl.checkpoints.steps import Checkpoint, Contents
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
-from rltrain.verl.run import VerlRun
+from rltrain.verl.run import ENGINES, VerlRun
 
 _START_OVER = f"To start from scratch, set {CHECKPOINT_DIR_KEY} to another folder, or trainer.resume_mode=disable."
 
@@ -47,6 +47,26 @@ def prepare(run: VerlRun) -> Iterator[Finding]:
     yield from findings
 
 
+def shard_groups(run: VerlRun) -> dict[str, int]:
+    """For each role, the fsdp_size of the checkpoints that the run would resume from. Empty if there are none."""
+    mode, nodes, folder = run.config["trainer.resume_mode"], run.cluster.nodes, run.checkpoints
+    if not (nodes and folder and run.is_fsdp) or mode == "disable":
+        return {}
+    named = [run.cluster.path(str(run.config["trainer.resume_from_path"]))] * (mode == "resume_path")
+    candidates = named or [disk.step_folder(folder, step) for step in steps.numbers(nodes, folder)]
+    found = (_shard_groups(run, nodes, Checkpoint.scan(nodes, step)) for step in candidates)
+    return next((groups for groups in found if len(groups) == len(run.trained)), {})
+
+
+def _shard_groups(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> dict[str, int]:
+    groups, world = {}, checkpoint.world(run.world)
+    for role in run.trained:
+        (name,) = steps.shards({role.rpartition(".")[2]: ["model"]}, world, [0])
+        if holder := next((node for node in nodes.all if checkpoint.is_on(node, name)), None):
+            groups[role] = nodes.on(holder, disk.shard_group, checkpoint.folder / name) or world
+    return groups
+
+
 def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
     if (asked := _rewound_to(run, nodes, folder)) is not None:
         yield from _archive_after(nodes, folder, asked)
@@ -58,7 +78,7 @@ def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Fi
         if defects := _defects(run, checkpoint, may_lack_data=step in trackers):
             was_ever_complete |= bool(incomplete) or step in trackers or disk.DATALOADER in checkpoint.intact
             incomplete[step] = listing(defects, 3)
-        elif mismatch := _world_size_mismatch(run, checkpoint):
+        elif mismatch := _world_size_mismatch(run, checkpoint) or _sharding_mismatch(run, nodes, checkpoint):
             yield mismatch
             return
         else:
@@ -104,7 +124,7 @@ def _from_path(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
     if defects := _defects(run, checkpoint, may_lack_data=True):
         message = f"Checkpoint {key}={run.config[key]} is incomplete: {listing(defects, 3)}."
         yield problem(message, "Name an earlier one, or set trainer.resume_mode=auto.", "checkpoint-incomplete")
-    elif mismatch := _world_size_mismatch(run, checkpoint):
+    elif mismatch := _world_size_mismatch(run, checkpoint) or _sharding_mismatch(run, nodes, checkpoint):
         yield mismatch
     else:
         yield from _distribute(run, nodes, checkpoint)
@@ -142,6 +162,18 @@ def _world_size_mismatch(run: VerlRun, checkpoint: Checkpoint) -> Finding | None
         f" state. {_START_OVER}",
         "checkpoint-world-size",
     )
+
+
+def _sharding_mismatch(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Finding | None:
+    for role, saved in _shard_groups(run, nodes, checkpoint).items():
+        if run.config[f"{role}.strategy"] == "fsdp2" and saved != run.shard_group(role):
+            return problem(
+                f"{checkpoint.folder} is sharded over {count(saved, 'GPU')}, and this job shards over"
+                f" {run.shard_group(role)}.",
+                f"Set {ENGINES[role]}.fsdp_size={saved}. {_START_OVER}",
+                "checkpoint-world-size",
+            )
+    return None
 
 
 def _mark_incomplete(nodes: Nodes, folder: Path, incomplete: dict[int, str], outcome: str) -> Iterator[Finding]:

@@ -96,7 +96,7 @@ class WeightSender(BaseRollout):
 
 async def load_into(replicas: Iterable[int], weights: Iterable[tuple[str, Any]], step: int | None) -> None:
     # Each tensor is gathered from all ranks as it is read, so every rank must read them all.
-    gathered = {name: tensor.detach().clone() for name, tensor in weights}
+    gathered = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights}
     for replica in replicas:
         server = await asyncio.to_thread(ray.get_actor, _server_name(replica))
         await server.load_weights.remote(gathered, step)

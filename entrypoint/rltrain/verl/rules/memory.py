@@ -1,64 +1,51 @@
 """Whether the engine and the trainer fit in GPU memory."""
 
-import math
 from collections.abc import Iterator
+from functools import partial
 
-from rlboot.specs.findings import NOT_CHECKED, Finding, problem, warning
-from rlboot.util.wording import gigabytes
+from rlboot.specs import fitting
+from rlboot.specs.findings import NOT_CHECKED, Finding
+from rlboot.specs.fitting import Changes
 from rltrain.verl import memory
-from rltrain.verl.config_keys import ACTOR, ROLLOUT
-from rltrain.verl.memory import SHARE, TENSOR, Engine
-from rltrain.verl.run import VerlRun
+from rltrain.verl.config_keys import ACTOR, MODEL
+from rltrain.verl.memory import BUDGETS, CONTEXT, MICRO, SCORING_BUDGET, SCORING_MICRO, SHARE, TENSOR
+from rltrain.verl.run import ENGINES, MODELS, VerlRun
 
-_ENGINES_OWN = 1.5e9  # what vLLM keeps beside the weights and the cache, at most
-_LARGEST_SHARE = 0.8
+_LORA_RANK = 32
 
 
-def _engine(run: VerlRun) -> Iterator[Finding]:
-    model = run.model(ACTOR)
-    if not (model and model.parameters):
-        if run.cluster.gpu_memory:
-            yield Finding(NOT_CHECKED, "GPU memory, since the model's sizes could not be read from its config.json.")
+def _memory(run: VerlRun) -> Iterator[Finding]:
+    if not run.cluster.gpu_bytes:
         return
-    engine = memory.engine(run, tensor := run.config.count(TENSOR))
-    if not engine or engine.spare >= _ENGINES_OWN:
-        return
-    cache = f" and {gigabytes(engine.one_sequence)} for one sequence" if engine.one_sequence >= 1e8 else ""
-    message = (
-        f"On each GPU, the rollout engine needs {gigabytes(engine.weights)} for weights{cache}, and about 1 GB more."
-        f" {SHARE}={run.config[SHARE]} gives it {gigabytes(engine.share)}."
-    )
-    is_certain = engine.spare < 0 and model.is_well_known
-    yield problem(message, _ways_to_fit(run, engine, tensor), "kv-cache-too-small", is_certain=is_certain)
-
-
-def _ways_to_fit(run: VerlRun, engine: Engine, tensor: int) -> str:
-    config, ways = run.config, []
-    longest = config["data.max_prompt_length"] + config[f"{ROLLOUT}.response_length"]
-    model = run.model(ACTOR)
-    tokens = config[key := f"{ROLLOUT}.max_model_len"] or (model and model.context) or longest
-    if engine.share - engine.weights - engine.one_sequence * longest / tokens >= _ENGINES_OWN:
-        ways.append(f"{key}={longest}")
-    larger = {size: memory.engine(run, size) for size in memory.tensor_sizes(run) if size > tensor}
-    ways += [f"{TENSOR}={size}" for size, each in larger.items() if each and each.spare >= _ENGINES_OWN][:1]
-    share = math.ceil(20 * (engine.share - engine.spare + _ENGINES_OWN) / run.cluster.gpu_bytes) / 20
-    ways += [f"{SHARE}={share}"] * (share <= _LARGEST_SHARE)
-    return f"Set {', or '.join(ways)}." if ways else f"Use larger GPUs, or more of them with a larger {TENSOR}."
-
-
-def _trainer(run: VerlRun) -> Iterator[Finding]:
-    if not (training := memory.while_training(run)) or not (size := run.cluster.gpu_bytes):
-        return
-    where = f"on each of {run.world} GPUs, which have {gigabytes(size)} of memory"
-    if training > size:
-        fix = "Use more GPUs, or LoRA, or FSDP2 with fsdp_config.offload_policy=True."
-        yield warning(f"Weights, gradients and optimiser state take about {gigabytes(training)} {where}.", fix)
-    elif memory.is_crowded(run):
-        resident, share = memory.while_generating(run), run.config[SHARE] * size
-        yield warning(
-            f"While the engine has its {gigabytes(share)}, the trainer keeps about {gigabytes(resident)} {where}.",
-            f"Set fsdp_config.optimizer_offload=True and param_offload=True, or lower {SHARE}.",
+    run.config.count(TENSOR)
+    for role in (role for role in run.trained if not ((model := run.model(role)) and model.parameters)):
+        yield fitting.unreadable(str(run.config[f"{MODELS[role]}.path"]))
+    if not run.is_fsdp:
+        yield Finding(
+            NOT_CHECKED, f"The trainer's GPU memory, with {ACTOR}.strategy={run.config[f'{ACTOR}.strategy']}."
         )
+    yield from fitting.findings(partial(memory.usage, run), _remedies(run))
 
 
-RULES = (_engine, _trainer)
+def _remedies(run: VerlRun) -> Iterator[Changes]:
+    config, longest = run.config, memory.longest_sequence(run)
+    splits: list[Changes] = [{TENSOR: size} for size in memory.tensor_sizes(run) if size > config[TENSOR]]
+    shares = sorted((0.3, 0.4, *fitting.SHARES), key=lambda share: abs(share - config[SHARE]))
+    engines = [{CONTEXT: longest}, *splits, *({SHARE: share} for share in shares)]
+    engines += [{**each, CONTEXT: longest} for each in engines[1:] if not config[CONTEXT]]
+    yield from engines
+    if not run.is_fsdp:
+        return
+    yield from (offloads := memory.offloads(run))
+    yield from ({**engine, **offloads[1]} for engine in engines)
+    yield {f"{ENGINES[role]}.fsdp_size": -1 for role in run.trained}
+    for key in (*(BUDGETS[role] for role in run.trained), SCORING_BUDGET):
+        yield from ({key: size} for part in (2, 4, 8) if (size := (config[key] or 0) // part) >= longest)
+    for key in (MICRO, SCORING_MICRO):
+        yield from ({key: size} for size in range((config[key] or 0) // 2, 0, -1) if config[key] % size == 0)
+    yield {f"{MODEL}.enable_gradient_checkpointing": True}
+    yield {f"{MODEL}.lora_rank": _LORA_RANK}
+    yield from ({"trainer.nnodes": run.nodes * times} for times in (2, 4, 8))
+
+
+RULES = (_memory,)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem
-from rltrain.verl import models
+from rltrain import models
 from rltrain.verl.config_keys import MODEL
 from rltrain.verl.rules import files
 from rltrain.verl.run import MODELS, VerlRun

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlboot.specs.findings import NOT_REHEARSED, Finding, problem
-from rltrain.verl import datasets, models, stand_in
+from rltrain.verl import datasets, stand_in
 from rltrain.verl.run import VerlRun
 from rltrain.verl.sft.rules import SEQUENCE, is_fsdp
 
@@ -55,7 +55,7 @@ def _model(run: VerlRun) -> Iterator[Finding]:
     """Each node makes its own tiny model, from the same seed."""
     config = run.config
     name = str(config["model.hf_config_path"] or config["model.path"])
-    if not (model := models.find(name, config["model.override_config"] or {}, run.cluster)):
+    if not (model := run.cluster.model(name, config["model.override_config"] or {})):
         message = f"{name} has no config.json here, and none could be downloaded."
         yield problem(message, stand_in.WHAT_IT_NEEDS, "missing-file")
     elif not model.has_weights or (model.parameters or 0) > _MAX_PARAMETERS:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, nearest, problem, warning
-from rltrain.verl import datasets, models
+from rltrain import models
+from rltrain.verl import datasets
 from rltrain.verl.rules import files
 from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
 
