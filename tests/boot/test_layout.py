@@ -1,13 +1,19 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlboot.runtimes.torchrun import layout
 from rlboot.runtimes.torchrun import plan as plans
+from rlboot.runtimes.torchrun.sizing import Workload
+from rlboot.specs.findings import refusal
+from rlboot.specs.model import Model
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import VerdictError
 from rlboot.trainers.trl import DEFAULT_MODEL, Trl
+from support import model_sizes
 from support.programs import ROOT
 
 
@@ -26,8 +32,8 @@ def test_no_gpu_has_two_roles_and_a_refusal_names_the_nearest_that_work(nodes, e
     def planned(serving):
         try:
             return layout.plan(gpus, serving, uneven=uneven, splits=lambda size: heads % size == 0)
-        except layout.NoSuchLayoutError as refusal:
-            return refusal
+        except layout.NoSuchLayoutError as error:
+            return error
 
     if isinstance(result := planned(serving), layout.NoSuchLayoutError):
         between = range(result.nearest[0], max(*result.nearest, serving + 9 * (len(result.nearest) == 1)) + 1)
@@ -43,7 +49,51 @@ def test_no_gpu_has_two_roles_and_a_refusal_names_the_nearest_that_work(nodes, e
 
 
 def plan(gpus, heads=(32, 8), **chosen):
-    return plans.make(gpus, [f"10.0.0.{n}" for n in range(len(gpus))], "org/model", heads, Settings(**chosen))
+    work = Workload(Model("org/model", {"num_attention_heads": heads[0], "num_key_value_heads": heads[1]}))
+    return plans.make(gpus, [f"10.0.0.{n}" for n in range(len(gpus))], "org/model", work, Settings(**chosen))
+
+
+def sized(size, gpus, command=("trl-grpo.sh",), memory=model_sizes.L40S, **env):
+    answer = {"memory": memory << 20, "config": model_sizes.CONFIGS.get(size)}
+    work = plans.workload(answer, "org/model", Trl().recipe_in(command, env))
+    return plans.make(gpus, ["10.0.0.1"] * len(gpus), "org/model", work, Settings.read(env))
+
+
+@pytest.mark.parametrize(
+    ("size", "gpus", "how", "serving"),
+    [
+        ("0.5B", [8] * 4, {}, 0),
+        ("7B", [8], {}, 0),
+        ("14B", [8] * 4, {}, 0),
+        ("unknown", [8] * 4, {}, 0),
+        ("32B", [8] * 3, {}, 0),
+        ("14B", [4], {"command": ["trl-grpo.sh", "--use_peft"], "memory": 40960}, 1),
+        ("0.5B", [8] * 4, {"RLBOOT_SERVER_GPUS": "2"}, 2),
+        ("0.5B", [8], {"RLBOOT_SERVER_ARGS": "--seed 1"}, 2),
+        ("0.5B", [8], {"command": ["trl-grpo.sh", "--vllm_mode", "server"]}, 2),
+        ("0.5B", [8], {"command": ["torchrun", "-m", "trl.scripts.grpo"]}, 2),
+        ("72B", [8], {"command": ["torchrun", "-m", "trl.scripts.grpo"]}, 4),
+    ],
+)
+def test_only_the_recipe_goes_without_a_server_and_a_server_holds_its_model(size, gpus, how, serving):
+    plan = sized(size, gpus, **how)
+    assert plan.layout.serving == serving
+    assert {finding.kind for finding in plan.findings} <= {"estimate"}
+
+
+@pytest.mark.parametrize(("size", "ranks", "serving"), [("0.5B", 24, 2), ("32B", 32, 0), ("0.5B", 5, 0)])
+def test_a_resumed_recipe_keeps_its_layout(tmp_path, size, ranks, serving):
+    (tmp_path / "checkpoint-20").mkdir()
+    (tmp_path / "checkpoint-20/.rlboot.json").write_text(json.dumps({"ranks": ranks, "sizes": {}}))
+    assert sized(size, [8] * 4, CHECKPOINTS=str(tmp_path)).layout.serving == serving
+
+
+def test_a_server_that_cannot_hold_its_model_is_refused_before_it_starts():
+    assert "Set RLBOOT_SERVER_GPUS=2." in refusal(sized("32B", [8], RLBOOT_SERVER_GPUS="1").findings).message
+    assert refusal(sized("4B", [4], RLBOOT_SERVER_GPUS="1", RLBOOT_SERVER_ARGS="--max-model-len 262144").findings)
+    assert not refusal(sized("4B", [4], RLBOOT_SERVER_GPUS="1").findings)
+    assert not refusal(sized("32B", [8], RLBOOT_SERVER_GPUS="1", RLBOOT_SERVER_ARGS="--quantization fp8").findings)
+    assert not refusal(sized("32B", [8], RLBOOT_SERVER_GPUS="1", RLBOOT_SKIP="memory").findings)
 
 
 @pytest.mark.parametrize(

@@ -212,6 +212,24 @@ def test_efa_is_used_when_the_node_has_it_and_the_image_has_the_plug_in(fix, tmp
     assert fix("efa", {"FI_PROVIDER": "tcp"})[0] == {"FI_PROVIDER": "tcp", "LD_LIBRARY_PATH": str(folder)}
 
 
+def test_rdma_that_cannot_be_used_gets_a_warning(fix, tmp_path, monkeypatch):
+    limits = [(64 << 10, 8 << 20)]
+    monkeypatch.setattr(gpu.resource, "getrlimit", lambda _kind: limits[-1])
+    monkeypatch.setattr(gpu.resource, "setrlimit", lambda _kind, new: limits.append(new))
+    monkeypatch.setattr(gpu, "_may_lock_any_amount", lambda: False)
+    fix("rdma")
+    assert fix.notes == []
+    efa_device(tmp_path, 0, vendor="0x15b3", model="0x101b", is_passed_in=False)
+    fix("rdma")
+    assert "can open none" in fix.notes.pop()
+    efa_device(tmp_path, 1, vendor="0x15b3", model="0x101b")
+    fix("rdma")
+    assert "only 8192 KiB can be locked" in fix.notes.pop()
+    limits.append((64 << 10, -1))
+    fix("rdma")
+    assert (fix.notes, limits[-1]) == (["rdma: raised the limit on locked memory"], (-1, -1))
+
+
 def test_aiter_gets_a_folder_that_it_can_build_in(fix, tmp_path, monkeypatch):
     for name in ("__init__.py", "jit/module_built.so", "jit/build/lock_module_killed"):
         (tmp_path / "aiter" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -36,10 +36,9 @@ def test_a_device_test_that_crashes_or_hangs_refuses_the_job(reply, words):
         devices.judge(reply, ["gpu-test", "all-reduce"], [facts()])
 
 
-def test_a_device_test_that_never_began_only_warns(monkeypatch):
-    monkeypatch.setattr(devices, "say", (said := []).append)
-    devices.judge(Reply(None, 1, "No module named 'torch'"), ["gpu-test"], [facts()])
-    assert said[0].startswith("warning: could not run gpu-test")
+def test_a_device_test_that_never_began_only_warns():
+    said = devices.judge(Reply(None, 1, "No module named 'torch'"), ["gpu-test"], [facts()])
+    assert said.startswith("warning: could not run gpu-test")
 
 
 def test_a_file_that_cannot_be_saved_is_an_error(tmp_path):

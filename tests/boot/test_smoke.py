@@ -12,8 +12,9 @@ from rlboot.smoke import base, gpu, libraries, static, training
 from rlboot.smoke.base import Check, FailedError
 from rlboot.specs.image import GpuSupport, Image
 from rlboot.specs.report import Step
+from rlboot.trainers.trl import Trl
 from rlboot.trainers.verl import Verl
-from support.programs import run, write_program
+from support.programs import rlboot, run, write_program
 
 NVIDIA = GpuSupport("nvidia", 580, (), made_for=("sm_89", "sm_90a"), libraries=("engine/*.so",))
 
@@ -120,9 +121,33 @@ def test_a_rehearsal_has_to_learn(rewards, words):
         ("np.float64(0.25)", "0.9993", "", "None"),
         ("nan", "0.9993", "", "gradient was not finite"),
         ("0.25", "-0.04", "", "correlate by -0.04"),
+        ("0.25", "0.9993", "step:2 - training/rollout_actor_probs_pearson_corr:0.5", "correlate by 0.50"),
         ("0.25", "0.9993", "ERROR:2026:Error in _run_prompt", "caught 1 errors"),
     ],
 )
 def test_training_that_ends_well_can_still_have_failed(norm, agreement, more, words):
     line = f"step:1 - training/rollout_actor_probs_pearson_corr:{agreement} - actor/grad_norm:{norm}\n{more}"
     assert words in str(Verl().hidden_fault_in(line.encode()))
+
+
+@pytest.mark.parametrize(
+    ("difference", "words"), [("1.2e-02", "None"), ("0.4631", "differ by 0.46"), ("nan", "by nan")]
+)
+def test_trls_engine_has_to_follow_the_trainer(difference, words):
+    lines = [f"{{'sampling/sampling_logp_difference/mean': '{each}', 'epoch': '1'}}" for each in ("0.01", difference)]
+    assert words in str(Trl().hidden_fault_in("\n".join(lines).encode()))
+
+
+def test_a_failure_is_told_by_its_first_error_and_not_by_the_launchers_report():
+    log = "[rank0]: ValueError: the cause\nChildFailedError: \n======"
+    with pytest.raises(FailedError, match=r"code 1: ValueError: the cause$"):
+        base.output_of([sys.executable, "-c", f"raise SystemExit({log!r})"])
+
+
+def test_the_sim_tier_says_what_it_does_not_prove_and_needs_the_simulator():
+    passed = smoke.run("sim", [Check("a", lambda: "fine")])
+    assert "speed and NCCL are not proven" in passed.as_text()
+    assert "simulated" in json.loads(passed.as_json())["caveat"]
+    done = rlboot("smoke", "--tier=sim")
+    assert done.returncode == 1
+    assert "rlbake smoke IMAGE --tier sim" in done.stdout

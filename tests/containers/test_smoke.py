@@ -34,10 +34,10 @@ def test_the_gpu_tier_fails_without_a_gpu(cuda):
 @pytest.mark.long
 def test_the_gpu_tiers_actors_work_on_two_rehearsing_nodes(cuda, tmp_path):
     job = """if True:
-        from rlboot.smoke.gpu import FailedError, in_ray_actors
+        from rlboot.smoke.gpu import FailedError, on_each_device
         for check in ("cpu devices", "cpu matmul", "cpu triton", "cpu all-reduce", "cuda matmul"):
             try:
-                print(in_ray_actors(*check.split()))
+                print(on_each_device(*check.split()))
             except FailedError as error:
                 print("failed", error)
     """

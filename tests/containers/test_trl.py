@@ -99,7 +99,7 @@ def test_it_passes_the_tiers_that_need_no_gpu(trl):
 
 def test_check_shows_the_layout_and_knows_the_batch_arithmetic(trl):
     def check(*flags):
-        return rlbake("check", trl, "--gpus=8", "--", "trl-grpo.sh", *flags)
+        return rlbake("check", trl, "--gpus=8", "-e", "RLBOOT_SERVER_GPUS=2", "--", "trl-grpo.sh", *flags)
 
     passed, refused = check(), check("--per_device_train_batch_size=1", "--gradient_accumulation_steps=1")
     assert passed.returncode == 0

@@ -28,9 +28,9 @@ def found_in(image, needles):
     return set(found.stdout.splitlines())
 
 
-def smoke(image, tier):
+def smoke(image, tier, *options):
     """Each check's result by its name."""
-    done = rlbake("smoke", image, "--tier", tier, "--json", timeout=2400)
+    done = rlbake("smoke", image, "--tier", tier, "--json", *options, timeout=2400)
     results = json.loads(done.stdout)
     print(done.stdout, done.stderr)
     assert done.returncode == (0 if results["passed"] else 1)

@@ -9,7 +9,7 @@ from rlboot.specs.model import Model
 from rlboot.util.wording import gigabytes
 
 Changes = Mapping[str, object]  # settings, by the names that a user would write
-SHARES = (0.5, 0.6, 0.7, 0.8)  # of a GPU, for an engine beside a trainer
+SHARES = (0.5, 0.6, 0.7, 0.8, 0.4, 0.3)  # of a GPU, for an engine beside a trainer, in the order to try
 HEADROOM = 0.7  # a recipe counts on this much of the room that is left for activations and logits
 
 _UNSEEN = 0.5e9  # what an engine may keep beyond its estimate, such as CUDA graphs

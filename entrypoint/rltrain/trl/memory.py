@@ -96,7 +96,7 @@ def _remedies(job: TrlRun) -> Iterator[Changes]:
     if flags.colocates and job.model:
         tensor, share = flags.count(TENSOR[2:], 1), flags.number(SHARE[2:], 0.3)
         engines += ({TENSOR: size} for size in job.model.tensor_sizes(job.ranks_here) if size > tensor)
-        engines += ({SHARE: each} for each in sorted((0.3, 0.4, *fitting.SHARES), key=lambda each: abs(each - share)))
+        engines += ({SHARE: each} for each in sorted(fitting.SHARES, key=lambda each: abs(each - share)))
         shorter = {CONTEXT: PROMPT + flags.count("max_completion_length", 256)}
         engines += [{**each, **shorter} for each in ({}, *engines)]
     trainers: list[Changes] = [{"--vllm_enable_sleep_mode": "true"}, {"--use_peft": "true"}]

@@ -31,7 +31,9 @@ def fit(run: VerlRun) -> Iterator[Finding]:
 
 def _engine(run: VerlRun) -> Iterator[Finding]:
     sizes = memory.tensor_sizes(run) or [run.config[TENSOR]]
-    options: list[Changes] = [{TENSOR: size, SHARE: share} for share in SHARES for size in sizes]
+    options: list[Changes] = [
+        {TENSOR: size, SHARE: share} for share in sorted(SHARES) if share >= 0.5 for size in sizes
+    ]
     if memory.usage(run, {}).engine:
         yield from _choose(run, options, "so that the engine has room for its cache", _is_roomy)
 
@@ -52,7 +54,7 @@ def _trainer(run: VerlRun, *, may_regroup: bool) -> Iterator[Finding]:
         yield from _choose(run, [by_node, {}], "so that weights are gathered within a node", fits, usual)
     offloads = [{}, *memory.offloads(run)]
     yield from _choose(run, offloads, "so that the trainer fits beside the engine", Usage.fits, least)
-    larger = [share for share in reversed(SHARES) if run.config[SHARE] <= share <= _LARGEST_SPARE_SHARE]
+    larger = [share for share in sorted(SHARES, reverse=True) if run.config[SHARE] <= share <= _LARGEST_SPARE_SHARE]
     shares: list[Changes] = [*({SHARE: share} for share in larger), {}]
     yield from _choose(run, shares, "since the trainer leaves that much", _leaves_room, least)
     if run.config[f"{ACTOR}.use_dynamic_bsz"]:

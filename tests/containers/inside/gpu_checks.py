@@ -8,8 +8,7 @@ import torch
 
 os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs a kernel's source on the CPU
 
-from rlboot.probes import smoke_collective, smoke_engine, smoke_kernels, smoke_triton
-from rlboot.system import network
+from rlboot.probes import collective, smoke_engine, smoke_kernels, smoke_triton
 
 
 def test_a_product_is_compared_with_the_cpus():
@@ -61,7 +60,7 @@ def test_an_actor_that_sees_no_gpu_fails():
 
 def test_an_all_reduce_is_compared_with_the_known_sum():
     def alone(**how):
-        return smoke_collective.all_reduce("cpu", f"tcp://127.0.0.1:{network.free_port()}", 0, 1, **how)
+        return collective.all_reduce("cpu", collective.meeting_point("127.0.0.1"), 0, 1, **how)
 
     assert "gloo starts" in alone()
     with pytest.raises(RuntimeError, match="wrong sum"):

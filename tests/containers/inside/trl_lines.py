@@ -11,10 +11,12 @@ from trl import GRPOConfig
 from trl.scripts.grpo import make_parser
 
 from rlboot.runtimes.torchrun import plan as plans
+from rlboot.runtimes.torchrun.sizing import Workload
 from rlboot.specs.settings import Settings
 from rltrain.trl import rewards, rules
 from rltrain.trl.flags import Flags
 from rltrain.trl.planner import TrlPlanner
+from rltrain.trl.run import TrlRun
 
 TINY = Path("/opt/rlbake/rehearsal")
 LAYOUTS = [
@@ -28,7 +30,7 @@ LAYOUTS = [
 
 def planned(gpus, chosen):
     settings = Settings(**chosen, server_args=("--max-model-len", "2048", "--host", "0.0.0.0"))
-    return plans.make(gpus, [f"10.0.0.{n}" for n in range(len(gpus))], f"{TINY}/model", None, settings), settings
+    return plans.make(gpus, [f"10.0.0.{n}" for n in range(len(gpus))], f"{TINY}/model", Workload(), settings), settings
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +130,7 @@ def test_the_rules_refuse_exactly_what_trl_does(monkeypatch, ranks, given):
         complaint = None
     except ValueError as error:
         complaint = error
-    problems = [each for each in rules.apply(rules.TrlRun(Flags(given.split()), ranks, {})) if each.kind == "problem"]
+    problems = [each for each in rules.apply(TrlRun(Flags(given.split()), ranks, {})) if each.kind == "problem"]
     assert bool(problems) == bool(complaint), complaint
 
 
@@ -142,7 +144,7 @@ def test_the_rules_refuse_exactly_what_trl_does(monkeypatch, ranks, given):
     ],
 )
 def test_the_traps(given, kind, words):
-    found = rules.apply(rules.TrlRun(Flags(given.split()), 8, {"RLBOOT_VLLM_URL": "http://10.0.0.1:8000"}))
+    found = rules.apply(TrlRun(Flags(given.split()), 8, {"RLBOOT_VLLM_URL": "http://10.0.0.1:8000"}))
     assert any(each.kind == kind and words in each.message for each in found)
 
 

@@ -37,14 +37,14 @@ def choose(layouts: Sequence[Layout], usual: Layout, work: Workload, settings: S
     """`layouts` are all that are possible, from the colocated one to that with the largest server."""
     if settings.server_gpus is not None:
         return usual
-    if recipe := work.recipe:
-        # A restart needs as many ranks as saved its checkpoint.
+    if recipe := work.recipe:  # a restart needs as many ranks as saved its checkpoint
         layouts = [each for each in layouts if each.ranks == recipe.saved_ranks] or layouts
-        wants_a_server = settings.server_args or settings.uneven
-        if not (wants_a_server or layouts[0].servers) and _fits_colocated(layouts[0], work, recipe):
-            return layouts[0]
     larger = [each for each in layouts if each.serving >= usual.serving] or layouts
-    return next((each for each in larger if not fitting.shortfalls(_server(each, work, settings))), larger[0])
+    served = next((each for each in larger if not fitting.shortfalls(_server(each, work, settings))), larger[0])
+    if not recipe or settings.server_args or settings.uneven or layouts[0].servers:
+        return served
+    # With a server, either it or the trainer is always waiting. So the recipe has one only if that fits better.
+    return min(layouts[0], served, key=lambda layout: _strain(layout, work, recipe, settings))
 
 
 def findings(chosen: Layout, layouts: Sequence[Layout], work: Workload, settings: Settings) -> Iterator[Finding]:
@@ -56,15 +56,16 @@ def findings(chosen: Layout, layouts: Sequence[Layout], work: Workload, settings
     return fitting.findings(estimate, remedies)
 
 
-def _fits_colocated(layout: Layout, work: Workload, recipe: Recipe) -> bool:
-    """With a server, either it or the trainer is always waiting. So where nothing is known, there is none."""
+def _strain(layout: Layout, work: Workload, recipe: Recipe, settings: Settings) -> int:
     if not (model := work.sized_model):
-        return True
-    rank = _LORA_RANK * recipe.has_lora
+        return 0
+    gpu, rank = work.gpu_bytes, _LORA_RANK * recipe.has_lora
     training = {"update": Training.with_deepspeed(model, recipe.zero_stage, layout.ranks, _RECIPES_TOKENS, rank)}
+    if layout.servers:
+        return max(map(fitting.strain, (Usage(gpu, None, training), _server(layout, work, settings))))
     sizes = fitting.engine_sizes(model, len(layout.trainers[0].trains))
-    engines = (Engine(model, share * work.gpu_bytes, tensor, _RECIPES_CONTEXT) for tensor, share in sizes)
-    return any(not fitting.shortfalls(Usage(work.gpu_bytes, engine, training)) for engine in engines)
+    engines = (Engine(model, share * gpu, tensor, _RECIPES_CONTEXT) for tensor, share in sizes)
+    return min(fitting.strain(Usage(gpu, engine, training)) for engine in engines)
 
 
 def _server(layout: Layout, work: Workload, settings: Settings) -> Usage:

@@ -30,7 +30,7 @@ def _memory(run: VerlRun) -> Iterator[Finding]:
 def _remedies(run: VerlRun) -> Iterator[Changes]:
     config, longest = run.config, memory.longest_sequence(run)
     splits: list[Changes] = [{TENSOR: size} for size in memory.tensor_sizes(run) if size > config[TENSOR]]
-    shares = sorted((0.3, 0.4, *fitting.SHARES), key=lambda share: abs(share - config[SHARE]))
+    shares = sorted(fitting.SHARES, key=lambda share: abs(share - config[SHARE]))
     engines = [{CONTEXT: longest}, *splits, *({SHARE: share} for share in shares)]
     engines += [{**each, CONTEXT: longest} for each in engines[1:] if not config[CONTEXT]]
     yield from engines
