@@ -1,4 +1,4 @@
-"""The cuda-trl image. The trainer, torchrun and TRL's client are real. The server and nvidia-smi are stand-ins."""
+"""The cuda-trl image. The trainer, torchrun and TRL's client are real. A stand-in server gives the faults."""
 
 import json
 import os

@@ -29,6 +29,8 @@ RUNNERS = {
     r".*: (rlbake (build|submit)|make image)": "dry run",
     r".*: (eval .*completion|rlbake render)": "as it is",
     r"check.md: rlbake check": "check",
+    r"memory.md: rlbake check": "memory",
+    r"smoke.md: rlbake smoke": "sim",
     r"run.md: rlbake run": "slim",
     r"smoke.md: make smoke": "smoke",
     r"trl.md: rlbake run": "trl",
