@@ -3,11 +3,11 @@
 It needs no Docker and no network, and installs nothing.
 """
 
+import json
 import os
 import site
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -16,6 +16,7 @@ from pathlib import Path
 from rlboot.smoke import base, gpu, training
 from rlboot.smoke.base import FailedError, output_of
 from rlboot.specs.image import Image
+from rlboot.trainers.verl import Verl
 
 _ROOT = Path(__file__).resolve().parent
 _SECONDS_ALLOWED = 570  # for all the checks together
@@ -65,18 +66,25 @@ def _checks(scratch: Path, vendor: str) -> dict[str, tuple[tuple[str, ...], Call
     }
 
 
+def _gpus() -> tuple[str, str]:
+    """How many, and whose."""
+    try:
+        count, vendor = output_of([sys.executable, "-W", "ignore", "-c", _COUNT_GPUS], show=False).split()[-2:]
+    except FailedError as error:
+        print(f"Could not ask torch for its GPUs: {error}")
+        return "0", ""
+    return count, vendor
+
+
 def main(scratch: Path) -> int:
-    deadline, rows = time.monotonic() + _SECONDS_ALLOWED, []
+    base.end_all_within(_SECONDS_ALLOWED)
     _isolate(scratch)
-    gpus, vendor = ("0", "")
-    if find_spec("torch"):
-        gpus, vendor = output_of([sys.executable, "-W", "ignore", "-c", _COUNT_GPUS], show=False).split()[-2:]
+    (gpus, vendor), rows = _gpus(), []
     os.environ["RLBOOT_GPUS_PER_NODE"] = gpus
+    os.environ["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": Verl().cpus_needed(int(gpus))})
     for name, (modules, check) in _checks(scratch, vendor).items():
-        lacking = [module for module in ("torch", *modules) if not find_spec(module)] + ["a GPU"] * (gpus == "0")
-        base.SECONDS_ALLOWED = int(deadline - time.monotonic())
-        if lacking or base.SECONDS_ALLOWED <= 0:
-            rows.append(("not run", name, f"it lacks {', '.join(lacking or ['the time'])}"))
+        if lacking := [module for module in ("torch", *modules) if not find_spec(module)] + ["a GPU"] * (gpus == "0"):
+            rows.append(("not run", name, f"it lacks {', '.join(lacking)}"))
             continue
         try:
             rows.append(("ok", name, check()))

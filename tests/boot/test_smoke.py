@@ -134,7 +134,10 @@ def test_training_that_ends_well_can_still_have_failed(norm, agreement, more, wo
     ("difference", "words"), [("1.2e-02", "None"), ("0.4631", "differ by 0.46"), ("nan", "by nan")]
 )
 def test_trls_engine_has_to_follow_the_trainer(difference, words):
-    lines = [f"{{'sampling/sampling_logp_difference/mean': '{each}', 'epoch': '1'}}" for each in ("0.01", difference)]
+    lines = [
+        f"{{'sampling/sampling_logp_difference/mean': '{each}', 'reward': '0', 'epoch': '1'}}"
+        for each in ("0.01", difference)
+    ]
     assert words in str(Trl().hidden_fault_in("\n".join(lines).encode()))
 
 

@@ -1,6 +1,7 @@
 """The checks that need torch: use every GPU as the trainer will, then add numbers across them."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,9 +14,11 @@ from rlboot.specs.verdict import VerdictError
 from rlboot.state import Attempt, Node
 from rlboot.system.network import endpoint
 from rlboot.system.processes import TIMED_OUT, describe_exit, last_lines
+from rlboot.trainers.base import text_of
 from rlboot.util.console import say
 
 _SECONDS_ALLOWED = 900
+_OWN_ARRANGEMENTS = re.compile(r"[NR]CCL_|_VISIBLE_DEVICES|(n_gpus|nproc).per.node[ =]1\b")
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ TESTS = {
     "all-reduce": Test(
         "An all-reduce fails: among all GPUs for a trainer, else among the nodes. It uses Gloo in a rehearsal.",
         "Between nodes, open all ports and check NCCL_SOCKET_IFNAME. Within a node, check its fabric manager,"
-        " or try NCCL_P2P_DISABLE=1. NCCL_DEBUG=INFO says more.",
+        " or give the job NCCL_P2P_DISABLE=1, with -e. NCCL_DEBUG=INFO says more.",
         least_ranks=2,
     ),
 }
@@ -68,8 +71,11 @@ async def test_with_torch(attempt: Attempt, env: Mapping[str, str], own_ranks: r
 
 
 def _joins_every_gpu(attempt: Attempt) -> bool:
-    """A trainer needs NCCL within a node. Another job may not, so one GPU of each node stands for it."""
-    return attempt.node.trainer.is_started_by(attempt.job)
+    """A trainer needs NCCL within a node. For any other job, one GPU of each node stands for it.
+
+    So it does for a script that sets up NCCL or chooses GPUs itself, since the test would run without that.
+    """
+    return attempt.node.trainer.is_started_by(attempt.job) and not _OWN_ARRANGEMENTS.search(text_of(attempt.job))
 
 
 def _wanted(node: Node, ranks: int) -> list[str]:

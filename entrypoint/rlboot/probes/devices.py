@@ -3,6 +3,7 @@
 DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer is that of tester.py.
 """
 
+import os
 import sys
 import time
 from typing import Any
@@ -16,6 +17,15 @@ from rlboot.probes.tester import Tester
 
 _SECONDS_TO_FREE_THE_GPUS = 60
 _POLL_SECONDS = 0.1
+
+
+class Actor(Tester):
+    def __init__(self, device: str, gpus: int) -> None:
+        """Told not to hide a node's other GPUs, Ray only names this actor's."""
+        sees_all = any(name.startswith("RAY_EXPERIMENTAL_NOSET_") and value for name, value in os.environ.items())
+        listed = (os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES") or "").split(",")
+        own = [listed.index(gpu) if gpu in listed else int(gpu) for gpu in map(str, ray.get_gpu_ids())]
+        super().__init__(device, own if sees_all else range(gpus))
 
 
 def first_failure(test: str, calls: dict[Any, str], timeout: float) -> dict[str, str] | None:
@@ -53,8 +63,8 @@ def main(nodes: int, device: str, unit: str, tests: list[str]) -> None:
         if gpus := int(node["Resources"].get("GPU", 0)):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             each = 1 if unit == "gpu" else gpus
-            actor = ray.remote(Tester).options(num_cpus=0, num_gpus=each, scheduling_strategy=there)
-            testers += [(actor.remote(device, range(each)), node["NodeManagerAddress"]) for _ in range(gpus // each)]
+            actor = ray.remote(Actor).options(num_cpus=0, num_gpus=each, scheduling_strategy=there)
+            testers += [(actor.remote(device, each), node["NodeManagerAddress"]) for _ in range(gpus // each)]
     answer(tests[0])
     answer(run_tests(testers, tests))
     for tester, _address in testers:

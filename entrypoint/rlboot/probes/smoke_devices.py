@@ -7,15 +7,17 @@ DEVICE is `cuda`, or `cpu` in a rehearsal. The answer has `passed` and `detail`.
 import importlib
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from rlboot.probes import answer
 from rlboot.system import network
@@ -72,11 +74,15 @@ def on_this_node(most: int) -> Iterator[tuple[list[Runner], str]]:
         yield [partial(start, pool) for pool in pools], network.LOOPBACK
     finally:
         for child in multiprocessing.active_children():
+            with suppress(ProcessLookupError):
+                os.killpg(cast(int, child.pid), signal.SIGKILL)
             child.kill()
 
 
 def _keep_only(gpu: int) -> None:
-    variable = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    os.setpgid(0, 0)  # so that an engine's own processes can be ended with this one
+    is_amd = os.environ.keys() & {"HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"} and Path("/dev/kfd").exists()
+    variable = "HIP_VISIBLE_DEVICES" if is_amd else "CUDA_VISIBLE_DEVICES"
     os.environ[variable] = os.environ[variable].split(",")[gpu] if variable in os.environ else str(gpu)
 
 
@@ -109,5 +115,6 @@ def main(device: str, check: str, arguments: list[str]) -> tuple[bool, str]:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))  # so that the runners are ended
     passed, detail = main(sys.argv[1], sys.argv[2], sys.argv[3:])
     answer({"passed": passed, "detail": detail})

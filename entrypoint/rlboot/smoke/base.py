@@ -17,6 +17,7 @@ from rlboot.util import console
 from rlboot.util.lines import plain
 
 SECONDS_ALLOWED = 1800  # an engine may have to compile its kernels first
+_last_deadline = float("inf")
 _SECONDS_TO_END = 15
 _POLL_SECONDS = 0.05
 # A traceback's last line. The first is the cause, and the rest are Ray's or torchrun's reports of it.
@@ -34,6 +35,12 @@ class Check:
     is_prerequisite: bool = False  # of all that follow
 
 
+def end_all_within(seconds: float) -> None:
+    """No program that a check starts from now on may run past this."""
+    global _last_deadline
+    _last_deadline = time.monotonic() + seconds
+
+
 def is_on_the_head() -> bool:
     """Under torchrun the checks run on every node, but only the head hears the trainer."""
     return os.environ.get("RLBOOT_RANK", "0") == "0"
@@ -41,7 +48,7 @@ def is_on_the_head() -> bool:
 
 def output_of(command: Sequence[str], env: Mapping[str, str] | None = None, *, show: bool = True) -> str:
     """Run a program that has to succeed. What it prints also goes to stderr, as it comes."""
-    output, deadline = bytearray(), time.monotonic() + SECONDS_ALLOWED
+    output, deadline = bytearray(), min(time.monotonic() + SECONDS_ALLOWED, _last_deadline)
     # A file, not a pipe, because daemons that the program leaves behind would hold a pipe open.
     with tempfile.NamedTemporaryFile() as log, Path(log.name).open("rb") as reader:
         child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -58,7 +65,7 @@ def output_of(command: Sequence[str], env: Mapping[str, str] | None = None, *, s
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_SECONDS_TO_END)
                 child.kill()
-                raise FailedError(f"it had not ended after {SECONDS_ALLOWED} s")
+                raise FailedError("it had not ended in the time allowed")
     text = plain(bytes(output)).decode(errors="replace")
     if child.returncode:
         raise FailedError(f"it {describe_exit(child.returncode)}: {_last_words(text)}")

@@ -1,9 +1,10 @@
 """Train the tiny task with the image's own recipe, ignoring any model or data that the user baked in or set."""
 
 import os
-import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
@@ -16,7 +17,6 @@ from rlboot.system.network import LOOPBACK, free_port
 from rlboot.util.wording import count
 
 _IGNORED_VARIABLES = ("MODEL", "DATA", "RLBAKE_MODELS", "RLBAKE_DATASETS", "WANDB_API_KEY")
-_SCRATCH = Path("/tmp/rlboot-smoke")  # the same on every node
 _MIN_GAIN = 0.1  # in mean reward, which starts near 0.04; a healthy run gains several times this
 
 
@@ -33,22 +33,36 @@ def two_steps(image: Image, before: Sequence[str] = (), tiny: Path = TINY, *, is
     variables = [f"MODEL={tiny}/gpu-model", f"DATA={tiny}/data"]
     variables += ["TORCH_COMPILE_DISABLE=1"] * is_simulated  # the simulator does no arithmetic in compiled code
     recipe = trainers.of(image).smoke_command(gpus, is_simulated=is_simulated)
-    rewards = require_steps(_train(image, ["env", *variables, *before], recipe, tiny), 2 * is_on_the_head())
+    with _scratch() as scratch:
+        steps = _train(image, ["env", *variables, *before], recipe, tiny, scratch)
+        if not is_on_the_head():
+            return "this node trained"
+        if not any(scratch.rglob("*.safetensors")):
+            raise FailedError("the trainer saved no model")
+    rewards = require_steps(steps, 2)
     return f"{len(rewards)} GRPO steps with {image.engine}, which had the trainer's weights at each, and a save"
 
 
 def rehearse(image: Image) -> list[Step]:
-    return _train(image, [], trainers.of(image).smoke_command(0, is_simulated=False), TINY)
+    with _scratch() as scratch:
+        return _train(image, [], trainers.of(image).smoke_command(0, is_simulated=False), TINY, scratch)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """Where the trainer saves. Under Apptainer, /tmp is the host's, and other jobs use it too."""
+    with tempfile.TemporaryDirectory(prefix="rlboot-smoke-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def _with_a_server(image: Image, *, is_simulated: bool) -> str:
     """A job of its own on the head, since a server starts before the job does."""
     alone = {"NODES": 1, "RANK": 0, "HEAD": LOOPBACK, "SERVER_GPUS": 1, "PORT": free_port(), "SETUP": "", "SIDECAR": ""}
-    variables = [f"RLBOOT_{name}={value}" for name, value in {**alone, "OUTPUT": _SCRATCH / "output"}.items()]
+    variables = [f"RLBOOT_{name}={value}" for name, value in {**alone, "OUTPUT": ""}.items()]
     return two_steps(image, [*variables, sys.executable, "-I", "-m", "rlboot"], is_simulated=is_simulated)
 
 
-def _train(image: Image, before: Sequence[str], recipe: Sequence[str], tiny: Path) -> list[Step]:
+def _train(image: Image, before: Sequence[str], recipe: Sequence[str], tiny: Path, scratch: Path) -> list[Step]:
     if not tiny.exists():
         raise FailedError(f"this image has no tiny model in {tiny}. If it was adopted, `rlbake adopt` printed why")
     if not recipe:
@@ -58,10 +72,9 @@ def _train(image: Image, before: Sequence[str], recipe: Sequence[str], tiny: Pat
         for name, value in os.environ.items()
         if name not in _IGNORED_VARIABLES and "SM_CHANNEL_" not in name
     }
-    env |= {"CHECKPOINTS": str(_SCRATCH), "RLBOOT_MODEL_DIR": str(_SCRATCH / "model")}
-    shutil.rmtree(_SCRATCH, ignore_errors=True)
+    env |= {"CHECKPOINTS": str(scratch), "RLBOOT_MODEL_DIR": str(scratch / "model")}
     output, trainer = output_of([*before, *recipe], env).encode(), trainers.of(image)
-    if fault := trainer.hidden_fault_in(output):
+    if fault := trainer.hidden_fault_in(output, on_gpus=os.environ.get("RLBOOT_REHEARSE") != "1"):
         raise FailedError(fault)
     return trainer.steps_in(output)
 

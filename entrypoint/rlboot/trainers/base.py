@@ -70,7 +70,7 @@ class Trainer(Protocol):
         """Train on the tiny task: two large steps and a save on that many GPUs, or with none, until it is learned."""
         return []
 
-    def hidden_fault_in(self, output: bytes) -> str | None:
+    def hidden_fault_in(self, output: bytes, *, on_gpus: bool = True) -> str | None:
         """What went wrong in a smoke test's training, although the trainer ended well."""
         return None
 

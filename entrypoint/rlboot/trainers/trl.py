@@ -101,11 +101,11 @@ class Trl(Trainer):
         sizes = ["--per_device_train_batch_size=32", "--gradient_accumulation_steps=1", "--max_steps=2"]
         return ["trl-grpo.sh", *task, *sizes]
 
-    def hidden_fault_in(self, output: bytes) -> str | None:
+    def hidden_fault_in(self, output: bytes, *, on_gpus: bool = True) -> str | None:
         if re.search(rb"'grad_norm': '?(nan|inf)", output):
             return "a gradient was not finite"
         # An engine that gets no new weights goes on with the old ones, and generates just as well.
-        for _start, line in lines_with(_DIFFERENCE, output):
+        for _start, line in lines_with("'reward': ", output) if on_gpus else ():
             if not (difference := _number(line, _DIFFERENCE)) <= _LARGEST_DIFFERENCE:
                 return f"the engine does not have the trainer's weights: their log probs differ by {difference:.2f}"
         return None

@@ -124,14 +124,14 @@ class Verl(Trainer):
             "trainer.total_training_steps=2",
             "trainer.val_before_train=False",
             # verl starts eight of each, and every one imports torch.
-            "actor_rollout_ref.rollout.agent.num_workers=1",
-            "reward.num_workers=1",
-            "transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
-            "data.dataloader_num_workers=0",
+            "++actor_rollout_ref.rollout.agent.num_workers=1",
+            "++reward.num_workers=1",
+            "++transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
+            "++data.dataloader_num_workers=0",
             *_ON_A_SIMULATOR * is_simulated,
         ]
 
-    def hidden_fault_in(self, output: bytes) -> str | None:
+    def hidden_fault_in(self, output: bytes, *, on_gpus: bool = True) -> str | None:
         if errors := self.swallowed_errors_in(output):
             return f"verl caught {errors} errors in generation or reward, and dropped those prompts"
         text = plain(output).decode(errors="replace")

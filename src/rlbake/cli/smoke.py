@@ -4,6 +4,7 @@ import click
 
 from rlbake import daemon, smoke
 from rlbake.cli import config, values
+from rlbake.errors import BadInputError
 from rlboot.specs.smoke import SIMULATED_GPUS, TIERS
 
 
@@ -19,13 +20,11 @@ from rlboot.specs.smoke import SIMULATED_GPUS, TIERS
 @click.option(
     "--gpu-type",
     type=click.Choice(SIMULATED_GPUS, case_sensitive=False),
-    default=SIMULATED_GPUS[0],
-    show_default=True,
-    help="The GPU that the sim tier simulates.",
+    help="The GPU that the sim tier simulates. [l40s]",
 )
 @click.option("--out", type=values.OUT, help="Keep the logs here. Otherwise only a failure's are kept.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(image: str | None, tier: str, gpu_type: str, out: Path | None, as_json: bool) -> int:
+def command(image: str | None, tier: str, gpu_type: str | None, out: Path | None, as_json: bool) -> int:
     """Test an image before you pay for a cluster. Exits 1 if a check fails.
 
     IMAGE is a target's name or an image reference, by default the one that `rlbake build` makes.
@@ -40,7 +39,9 @@ def command(image: str | None, tier: str, gpu_type: str, out: Path | None, as_js
     Example:
       rlbake smoke cuda --tier cpu
     """
+    if gpu_type and tier != "sim" and not config.is_from_file("gpu_type"):
+        raise BadInputError(f"--gpu-type chooses a simulated GPU, and the {tier} tier has none.", "Pass --tier sim.")
     client = daemon.connect()
-    results = smoke.run_tier(client, config.runnable(client, image), tier, out, gpu_type)
+    results = smoke.run_tier(client, config.runnable(client, image), tier, out, gpu_type or SIMULATED_GPUS[0])
     click.echo(results.as_json() if as_json else results.as_text())
     return int(not results.passed)
