@@ -1,6 +1,8 @@
 """Build stand-ins for images that would have to come from a registry."""
 
 import shutil
+import tempfile
+from pathlib import Path
 from string import Template
 
 from rlbake import daemon
@@ -23,8 +25,7 @@ def rocm_base(name, folder):
     shutil.copy(_FILES / "dress_up.py", folder)
     shutil.copy(ROOT / target.lock_path(locks.BASE), folder)
     wanted = [f"python {target.python.version}.*", "pytorch 2.10.* cpu_generic*", "torchvision * cpu*", "pip", "wheel"]
-    pins = [f"{r.subdir}/{r.file_name} --hash=sha256:{r.sha256.hex()}\n" for r in conda.solve_for_image(wanted)]
-    (folder / "python.lock").write_text("".join(sorted(pins)))
+    _lock(folder / "python.lock", wanted)
 
     engine = f"{target.engine}=={target.python.base.versions[target.engine]}"
     return _build("rocm.Dockerfile", name, folder, **layout, ENGINE=engine)
@@ -37,6 +38,24 @@ def users_image(folder):
 
 def debian():
     return base.ensure(daemon.connect(), targets.tools().base, HostNetwork.detect())
+
+
+def kubernetes_node():
+    return _node("kubernetes", ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "coredns"])
+
+
+def _node(name, wanted):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        context.stage(targets.find("slim"), Extras(), folder)
+        shutil.copytree(_FILES / name, folder / name)
+        _lock(folder / "conda.lock", wanted)
+        return _build(f"{name}.Dockerfile", name, folder)
+
+
+def _lock(path, wanted):
+    pins = [f"{r.subdir}/{r.file_name} --hash=sha256:{r.sha256.hex()}\n" for r in conda.solve_for_image(wanted)]
+    path.write_text("".join(sorted(pins)))
 
 
 def _build(file, tag, folder, base_image=None, **values):
