@@ -41,7 +41,9 @@ else
     else
         # TRL's own defaults give the engine 0.3 of the GPU, for the model's whole context, and it may not start.
         flags+=(--vllm_mode=colocate --vllm_enable_sleep_mode=true --vllm_gpu_memory_utilization=0.5)
-        flags+=(--vllm_max_model_length=2048)
+        completion=1024
+        [[ ! $given =~ .*--max[_-]completion[_-]length[\ =]([1-9][0-9]*) ]] || completion=${BASH_REMATCH[1]}
+        flags+=(--vllm_max_model_length=$((1024 + completion)))
     fi
     leave_to_the_launcher --vllm_{tensor_parallel_size,gpu_memory_utilization,max_model_length}
     [[ -n ${SHARDING:-} ]] || is_overridden --deepspeed || RLBOOT_RECIPE_SIZES+=" --deepspeed"

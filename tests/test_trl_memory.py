@@ -74,7 +74,7 @@ def test_what_cannot_fit_is_refused_and_each_fix_works(job, size, flags, gpu, fi
         ("--fsdp=full_shard", 15.2),
         (ZERO2, 28.6),
         (ZERO3, 15.2),
-        (f"{ZERO2} --use_peft", 15.3),
+        (f"{ZERO2} --use_peft", 15.2),
         (f"{ZERO2} --beta=0.04", 43.8),
         (f"{ZERO3} --optim=adamw_bnb_8bit", 3.8),
     ],
@@ -109,6 +109,10 @@ def test_the_recipe_fits_itself(recipe, size, ranks, gpu, tensor, is_zero3):
     added, findings = recipe(size, ranks, gpu)
     assert (added.get("--vllm_tensor_parallel_size"), "--deepspeed" in added, findings) == (tensor, is_zero3, [])
     assert 16384 <= int(added["--vllm_max_model_length"]) <= model_sizes.CONFIGS[size]["max_position_embeddings"]
+
+
+def test_the_recipes_context_leaves_room_for_the_trainer(recipe):
+    assert "problem" not in "".join(recipe("14B", 32, L40S, SHARDING="zero2")[1])
 
 
 def test_the_users_own_flags_and_sharding_stay(recipe):

@@ -68,6 +68,10 @@ def sized(size, gpus, command=("trl-grpo.sh",), memory=model_sizes.L40S, **env):
         ("unknown", [8] * 4, {}, 0),
         ("32B", [8] * 3, {}, 0),
         ("14B", [4], {"command": ["trl-grpo.sh", "--use_peft"], "memory": 40960}, 1),
+        ("0.5B", [8], {"command": ["bash", "-c", "export CHECKPOINTS=/runs/$RUN; trl-grpo.sh"]}, 2),
+        ("0.5B", [8], {"command": ["trl-grpo.sh", "--deepspeed=mine.json"]}, 2),
+        ("0.5B", [8], {"RLBOOT_SKIP": "defaults"}, 2),
+        ("14B", [8] * 4, {"command": ["trl-grpo.sh", "--beta=0.04"], "SHARDING": "zero2", "memory": 81920}, 8),
         ("0.5B", [8] * 4, {"RLBOOT_SERVER_GPUS": "2"}, 2),
         ("0.5B", [8], {"RLBOOT_SERVER_ARGS": "--seed 1"}, 2),
         ("0.5B", [8], {"command": ["trl-grpo.sh", "--vllm_mode", "server"]}, 2),
@@ -86,6 +90,8 @@ def test_a_resumed_recipe_keeps_its_layout(tmp_path, size, ranks, serving):
     (tmp_path / "checkpoint-20").mkdir()
     (tmp_path / "checkpoint-20/.rlboot.json").write_text(json.dumps({"ranks": ranks, "sizes": {}}))
     assert sized(size, [8] * 4, CHECKPOINTS=str(tmp_path)).layout.serving == serving
+    exported = ["bash", "-c", f"export CHECKPOINTS={tmp_path}\ntrl-grpo.sh"]
+    assert sized(size, [8] * 4, exported).layout.serving == serving
 
 
 def test_a_server_that_cannot_hold_its_model_is_refused_before_it_starts():

@@ -68,7 +68,9 @@ def test_what_cannot_fit_is_refused_and_each_fix_works(check, model, size, clust
 
 
 def test_on_one_gpu_the_refusal_still_names_tensor_parallelism(check, model):
-    assert "more tensor parallelism" in said(check(model("32B"), 1, 1, L40S), "problem")
+    assert "more tensor parallelism" in said(
+        check(f"{model('14B')} actor.fsdp_config.offload_policy=True", 1, 1, L40S), "problem"
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def test_an_engine_that_may_need_less_is_not_refused(check, model, sizes, change
         ("actor.fsdp_config.offload_policy=True actor.strategy=fsdp", 15.2, 11.4),  # which ignores it
         ("actor.fsdp_config.model_dtype=bf16", 7.6, 5.7),
         ("actor.optim.optimizer_impl=bitsandbytes.optim actor.optim.optimizer=AdamW8bit", 7.6, 3.8),
-        ("model.lora_rank=32", 3.9, 3.9),
+        ("model.lora_rank=32", 3.8, 3.8),
         (f"{GROUP}=4", 30.5, 22.8),
         ("algorithm.adv_estimator=gae", 25.8, 22.0),
     ],
@@ -156,6 +158,24 @@ def test_a_recipes_token_budgets_grow_with_the_gpu_and_hold_the_longest_sequence
     assert int(small["log_prob_max_token_len_per_gpu"]) > 8192
     long = fitted("7B", 1, 8, H100, changes="data.max_response_length=40000 rollout.max_model_len=40512")[0]
     assert int(long["ppo_max_token_len_per_gpu"]) >= 40512
+
+
+@pytest.mark.parametrize(
+    ("size", "changes", "unchanged"),
+    [
+        ("0.5B", "model.use_remove_padding=False", "ppo_max_token_len_per_gpu"),
+        ("7B", "rollout.quantization=fp8", "fsdp_size"),
+        ("7B", "actor.ppo_max_token_len_per_gpu=2048", "log_prob_max_token_len_per_gpu"),
+        ("32B", "data.max_response_length=7680", "offload_policy"),
+    ],
+)
+def test_a_recipe_takes_no_chances(fitted, size, changes, unchanged):
+    assert unchanged not in fitted(size, 4, 8, L40S, changes=changes)[0]
+
+
+@pytest.mark.parametrize("odd", ["actor.fsdp_config.model_dtype=null", f"{SHARE}='0.5'"])
+def test_an_odd_value_loses_no_check(check, model, odd):
+    assert "rollout engine needs" in said(check(f"{model('14B')} {odd}", 4, 8, L40S), "problem")
 
 
 def test_a_recipe_offloads_no_more_than_it_must(fitted):

@@ -32,7 +32,9 @@ def findings(estimate: Callable[[Changes], Usage], remedies: Iterable[Changes]) 
         for changes in (changes for changes, left in tried if left <= found.keys() - {name}):
             ways.setdefault(tuple(changes), " ".join(f"{key}={value}" for key, value in changes.items()))
         mildest = [way for keys, way in ways.items() if not any(set(other) < set(keys) for other in ways)]
-        yield replace(shortfall, fix=f"Set {', or '.join(mildest)}.") if ways else shortfall
+        fixes = [f"Set {', or '.join(mildest)}."] * bool(ways)
+        lacks_a_split = name == _ENGINE and not any("tensor" in way or "GPUS" in way for way in mildest)
+        yield replace(shortfall, fix=" ".join([shortfall.fix] * (lacks_a_split or not ways) + fixes))
 
 
 def shortfalls(usage: Usage) -> dict[str, Finding]:
@@ -49,11 +51,13 @@ def engine_sizes(model: Model, gpus: int) -> list[tuple[int, float]]:
     return [(tensor, share) for share in SHARES for tensor in model.tensor_sizes(gpus)]
 
 
-def strain(usage: Usage) -> int:
-    """0 if all fits with room to spare, 1 if it just fits, 2 if it may not, and 3 if it cannot."""
-    if found := shortfalls(usage).values():
-        return 3 if refusal(list(found)) else 2
-    return int(not (usage.fits(HEADROOM) and (not usage.engine or usage.engine.is_roomy)))
+def strain(usage: Usage) -> tuple[int, float]:
+    """0 if all fits with room to spare, 1 if it just fits, 2 if it may not, and 3 if it cannot. Then the bytes over."""
+    if not (found := list(shortfalls(usage).values())):
+        return int(not (usage.fits(HEADROOM) and (not usage.engine or usage.engine.is_roomy))), 0
+    overs = [phase.total + CUDAS_OWN - usage.gpu for phase in usage.phases]
+    overs += [usage.engine.one_sequence + _UNSEEN - usage.engine.cache] if usage.engine else []
+    return 3 if refusal(found) else 2, sum(over for over in overs if over > 0)
 
 
 def table(usage: Usage) -> str:
@@ -73,7 +77,7 @@ def _of_the_engine(engine: Engine) -> Finding | None:
         f"With tensor parallelism of {engine.tensor}, the rollout engine needs {gigabytes(engine.weights)} on each GPU"
         f" for weights{cache} and about {gigabytes(engine.activations + _UNSEEN)} more."
         f" Its share of the GPU is {gigabytes(engine.allowance)}.",
-        "Use larger GPUs, or more of them for more tensor parallelism.",
+        "More GPUs would allow more tensor parallelism.",
         "kv-cache-too-small",
         is_certain=engine.weights + engine.one_sequence > engine.allowance and engine.model.is_well_known,
     )

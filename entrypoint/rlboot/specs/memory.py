@@ -78,12 +78,16 @@ class Training:
         return cls(model, weight, gradient, optimiser, tokens, lora_rank, gathered_layers=2 * (stage == 3))
 
     @property
+    def weights(self) -> float:
+        return self._parameters * self.weight
+
+    @property
     def state(self) -> float:
-        return self._parameters * self.weight + self._trained * (self.gradient + self.optimiser)
+        return self.weights + self._trained * (self.gradient + self.optimiser)
 
     @property
     def idle_state(self) -> float:
-        weights = 0 if self.offloads_weights else self._parameters * self.weight
+        weights = 0 if self.offloads_weights else self.weights
         return weights + (0 if self.offloads_optimiser else self._trained * self.optimiser)
 
     def activations(self, tokens: int, *, with_gradients: bool) -> float:
@@ -160,7 +164,7 @@ class Usage:
         for name, training in self.trainings.items():
             others, words = idle - training.idle_state, training.model.vocabulary
             if (tokens := self.scoring_tokens) and not training.is_critic:
-                state = others + max(training.idle_state, training.weight * (training.model.parameters or 0))
+                state = others + max(training.idle_state, training.weights)
                 activations = training.activations(tokens, with_gradients=False)
                 yield Phase("log probs", awake, state, activations, tokens * words * training.logit)
             activations = training.activations(training.tokens, with_gradients=True)

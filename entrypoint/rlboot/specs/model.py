@@ -104,8 +104,8 @@ class Model:
         return 2 * 2 * self.layers * max(1, (self.key_value_heads or 1) // tensor) * self.head_size
 
     def adapters(self, rank: int) -> int:
-        """The parameters of LoRA on every linear layer."""
-        return self.layers * rank * (7 * self.hidden + 2 * self._attention_width + 3 * self._mlp_width)
+        """The parameters of LoRA on queries and values, which is the least that is usual."""
+        return self.layers * rank * (2 * self.hidden + self._attention_width)
 
     @property
     def _attention_width(self) -> int:

@@ -18,6 +18,7 @@ class Recipe:
 
     zero_stage: int  # the most that it would shard
     has_lora: bool
+    has_reference: bool
     saved_ranks: int | None  # of the checkpoint that it would resume from
 
 

@@ -16,12 +16,11 @@ from rlboot.util.lines import lines_with
 DEFAULT_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
 _TRAINS = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|(rltrain\.trl|trl_launch)\.grpo|GRPOTrainer")
 _CALLS_A_SERVER = re.compile(r"trl-grpo\.sh|trl\.scripts\.grpo|RLBOOT_VLLM_URL")
-_WANTS_A_SERVER = re.compile(r"trl\.scripts\.grpo|RLBOOT_VLLM_URL|--vllm[_-](mode[ =]+server|server|group)")
+_KEEPS_ITS_SERVER = re.compile(
+    r"trl\.scripts\.grpo|RLBOOT_VLLM_URL|--vllm[_-](mode[ =]+server|server|group)|--deepspeed|--fsdp|--sync[_-]ref"
+)
 _LORA = re.compile(r"--use[_-]peft\b(?![ =]+(false|no|0)\b)", re.IGNORECASE)
 _ZERO_STAGES = {"none": 0, "zero2": 2}  # FSDP needs about as much as the third
-_OUTPUT, _RESUMED = (
-    re.compile(rf"--{flag}[ =]+[\"']?([^\s$\"'\\]+)") for flag in ("output[_-]dir", "resume[_-]from[_-]checkpoint")
-)
 _DOES_WITHOUT = re.compile(r"--use[_-]vllm[ =]+(false|no|0)\b|--vllm[_-]mode[ =]+colocate", re.IGNORECASE)
 _NAMED_MODEL = re.compile(r"--model[_-]name[_-]or[_-]path[ =]+[\"']?([^\s$\"'\\]+)")
 # Python, with a file or with a module that does not start processes itself.
@@ -82,14 +81,22 @@ class Trl(Trainer):
         return baked[0] if len(baked) == 1 else DEFAULT_MODEL if "trl-grpo.sh" in text and not baked else None
 
     def recipe_in(self, command: Sequence[str], env: Mapping[str, str]) -> Recipe | None:
-        if "trl-grpo.sh" not in (text := text_of(command)) or _WANTS_A_SERVER.search(text):
+        """None, too, where the command leaves open how it shards or where it resumes from. It then keeps its server."""
+        text, is_fitted = text_of(command), Settings.read(env).skip.isdisjoint({"defaults", "launcher"})
+        if "trl-grpo.sh" not in text or _KEEPS_ITS_SERVER.search(text) or not is_fitted:
             return None
-        env = {**env, **{name: value for call in calls_in(command) for name, value in call.env.items()}}
-        folder = next(reversed(_OUTPUT.findall(text)), None) or env.get("CHECKPOINTS") or folders.CHECKPOINTS
-        saved = trl_checkpoints.saved_by(Path(folder), next(reversed(_RESUMED.findall(text)), ""))
-        has_lora = bool(_LORA.search(text))
-        stage = _ZERO_STAGES.get(env.get("SHARDING", "").lower(), 2 if has_lora else 3)
-        return Recipe(stage, has_lora, saved.ranks if saved else None)
+
+        def given(name: str, default: object = "") -> str:
+            return str(next(reversed(re.findall(rf"""{name}[ =]+["']?([^\s"']+)""", text)), default))
+
+        folder = given("--output[_-]dir", given("CHECKPOINTS(?==)", env.get("CHECKPOINTS") or folders.CHECKPOINTS))
+        resumed, sharding = given("--resume[_-]from[_-]checkpoint"), given("SHARDING(?==)", env.get("SHARDING", ""))
+        if "$" in folder + resumed + sharding:
+            return None
+        saved, has_lora = trl_checkpoints.saved_by(Path(folder), resumed), bool(_LORA.search(text))
+        stage = _ZERO_STAGES.get(sharding.lower(), 2 if has_lora else 3)
+        has_reference = not has_lora and bool(given("--beta", "0").strip("0."))
+        return Recipe(stage, has_lora, has_reference, saved.ranks if saved else None)
 
     def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {"TORCHDYNAMO_DISABLE": "1", "WANDB_MODE": "disabled"}

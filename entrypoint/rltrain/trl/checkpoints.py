@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import clash, problem
 from rlboot.specs.settings import Settings
 from rlboot.specs.trl_checkpoints import MANIFEST, steps
+from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.files import save
 
@@ -25,6 +27,12 @@ class CannotResumeError(Exception):
 
 
 class MarkComplete(transformers.TrainerCallback):
+    def __init__(self, args: Any) -> None:
+        self._since, self._own_limit = time.time(), 0
+        if (args.save_total_limit or 0) > 0 and uploads.is_synced(Path(args.output_dir)):
+            # transformers would delete a step, from S3 too, before the next one has arrived there
+            self._own_limit, args.save_total_limit = args.save_total_limit, None
+
     def on_save(self, args: Any, state: Any, _control: Any = None, **_unused: object) -> None:
         """Every rank calls this when it has written its own files, which may lie on its own node's disk."""
         step = Path(args.output_dir, f"checkpoint-{state.global_step}")
@@ -36,11 +44,29 @@ class MarkComplete(transformers.TrainerCallback):
                 json.dumps({"ranks": args.world_size, "is_rehearsal": _is_rehearsal(), "sizes": sizes}),
             )
             emit(Saved(state.global_step, str(step)))
-        if args.local_process_index == 0 and args.save_total_limit and not state.is_world_process_zero:
-            # transformers prunes only rank 0's disk
-            for old in steps(step.parent)[args.save_total_limit :]:
-                if str(old) != state.best_model_checkpoint:
-                    shutil.rmtree(old, ignore_errors=True)
+        if self._own_limit:
+            _remove(self._surplus(step, is_for_the_node=args.local_process_index == 0), state)
+        elif args.local_process_index == 0 and args.save_total_limit and not state.is_world_process_zero:
+            _remove(steps(step.parent)[args.save_total_limit :], state)  # transformers prunes only rank 0's disk
+
+    def _surplus(self, last: Path, *, is_for_the_node: bool) -> list[Path]:
+        """Every rank calls this, and one on each node looks at its disk."""
+        folder, names, progress = last.parent, [], []
+        if is_for_the_node:
+            with suppress(OSError, ValueError):  # pruning is no reason to end the training
+                found = steps(folder)
+                names = [step.name for step in found[found.index(last) :]]
+                marked = [name for name in names if (folder / name / MANIFEST).exists()]
+                progress = [uploads.Progress.of(folder, marked, self._since)]
+        everywhere = gather_object(progress)
+        spared = uploads.spared(names, self._own_limit, everywhere) if progress else names
+        return [folder / name for name in names[self._own_limit :] if name not in spared]
+
+
+def _remove(unwanted: list[Path], state: Any) -> None:
+    for step in unwanted:
+        if str(step) != state.best_model_checkpoint:
+            shutil.rmtree(step, ignore_errors=True)
 
 
 def last_complete(args: Any) -> str | None:
@@ -56,6 +82,7 @@ def last_complete(args: Any) -> str | None:
         raise CannotResumeError(clash(folder, is_rehearsal=_is_rehearsal()))
     if complete and (ranks := views[0][complete]["ranks"]) != args.world_size:
         message = f"{folder / complete} was saved by {ranks} ranks, and this job has {args.world_size}."
+        message += " On the same nodes, RLBOOT_SERVER_GPUS changes that."
         raise CannotResumeError(message, "checkpoint-world-size")
     if args.process_index == 0:
         for name in names[: names.index(complete)] if complete else names:
@@ -66,7 +93,7 @@ def last_complete(args: Any) -> str | None:
 
 
 def _sizes(step: Path) -> dict[str, int]:
-    files = [path for path in step.rglob("*") if path.is_file() and path.name != MANIFEST]
+    files = [path for path in uploads.files(step) if path.name != MANIFEST]
     return {str(path.relative_to(step)): path.stat().st_size for path in files}
 
 
@@ -74,7 +101,9 @@ def _manifest(step: Path) -> dict[str, Any] | None:
     """Who saved the step, if it is complete on this node."""
     with suppress(OSError, ValueError):
         manifest: dict[str, Any] = json.loads((step / MANIFEST).read_text())
-        return manifest if manifest.pop("sizes").items() <= _sizes(step).items() else None
+        # Earlier releases listed the markers too.
+        sizes = {name: size for name, size in manifest.pop("sizes").items() if not uploads.is_marker(name)}
+        return manifest if sizes.items() <= _sizes(step).items() else None
     return None
 
 

@@ -1,6 +1,7 @@
 """A TRL run's use of GPU memory, with its flags as they are or with some of them changed."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from rltrain.trl.run import TrlRun
 TENSOR, SHARE, CONTEXT = "--vllm_tensor_parallel_size", "--vllm_gpu_memory_utilization", "--vllm_max_model_length"
 ZERO3: Changes = {"--deepspeed": RECIPES / "lib/zero3.json"}
 PROMPT = 1024  # tokens. TRL has no limit, so this stands for one.
+_QUANTIZED = ("load_in_4bit", "load_in_8bit")
 _BATCH_TOKENS = 4096  # as TRL sets it
 
 
@@ -32,7 +34,8 @@ def findings(job: TrlRun) -> Iterator[Finding]:
 
 def usage(job: TrlRun, changes: Changes) -> Usage:
     flags, model = job.flags.changed(changes), job.model
-    if not model or model.is_quantized or flags.switch("load_in_4bit") or flags.switch("load_in_8bit"):
+    is_loaded_otherwise = re.search("dtype|quant", flags.text("model_init_kwargs"))
+    if not model or model.is_quantized or is_loaded_otherwise or any(map(flags.switch, _QUANTIZED)):
         return Usage(job.gpu_bytes)
     is_accelerates = any(name in job.env for name in ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP"))
     training = None if is_accelerates else _training(model, flags, job.ranks)
@@ -42,12 +45,12 @@ def usage(job: TrlRun, changes: Changes) -> Usage:
         _engine(model, flags, job.gpu_bytes) if flags.colocates else None,
         {"update": training} if training else {},
         sleeps=flags.switch("vllm_enable_sleep_mode"),
-        frozen=training.weight * (model.parameters or 0) if training and has_reference else 0,
+        frozen=training.weights if training and has_reference else 0,
     )
 
 
 def zero_options(flags: Flags) -> dict[str, Any]:
-    with suppress(OSError, ValueError, LookupError):
+    with suppress(OSError, ValueError, LookupError, TypeError):
         return dict(json.loads(Path(flags.text("deepspeed")).read_bytes())["zero_optimization"])
     return {}
 
@@ -64,9 +67,9 @@ def _training(model: Model, flags: Flags, ranks: int) -> Training | None:
     tokens = flags.count("per_device_train_batch_size", 8) * (PROMPT // 2 + flags.count("max_completion_length", 256))
     lora_rank = flags.count("lora_r", 16) * flags.switch("use_peft")
     if flags.text("deepspeed"):
-        if not (zero := zero_options(flags)):
+        if not str((zero := zero_options(flags)).get("stage")).isdecimal():
             return None
-        training = Training.with_deepspeed(model, zero.get("stage", 0), ranks, tokens, lora_rank)
+        training = Training.with_deepspeed(model, int(zero["stage"]), ranks, tokens, lora_rank)
         on_the_host = {name for name in ("param", "optimizer") if _is_offloaded(zero, name)}
         training = replace(training, gradient=0, optimiser=0) if "optimizer" in on_the_host else training
         training = replace(training, weight=0) if "param" in on_the_host else training

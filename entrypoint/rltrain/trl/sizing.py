@@ -6,6 +6,7 @@ from pathlib import Path
 from rlboot.specs import fitting, trl_checkpoints
 from rlboot.specs.findings import DEFAULT, Finding
 from rlboot.specs.fitting import Changes
+from rlboot.specs.memory import CUDAS_OWN
 from rlboot.specs.script import RECIPE_SIZES
 from rltrain.trl import memory
 from rltrain.trl.memory import CONTEXT, SHARE, TENSOR, ZERO3
@@ -41,9 +42,10 @@ def fit(job: TrlRun) -> Iterator[tuple[str, Finding]]:
 
 def _longest_context(job: TrlRun) -> int | None:
     """TRL cuts no prompt short, so a limit can only make a long one fail."""
-    engine = memory.usage(job, {}).engine if job.gpu_bytes and job.model and job.model.parameters else None
-    if not (engine and engine.model.context):
+    usage = memory.usage(job, {}) if job.gpu_bytes and job.model and job.model.parameters else None
+    if not (usage and (engine := usage.engine) and engine.model.context):
         return None
-    model, least = engine.model, memory.PROMPT + job.flags.count("max_completion_length", 256)
-    fitting_tokens = int(engine.cache / 2 / model.cache_per_token(engine.tensor)) // 1024 * 1024
+    least = memory.PROMPT + job.flags.count("max_completion_length", 256)
+    cache = engine.cache - max(0, usage.phases[0].total + CUDAS_OWN - usage.gpu)
+    fitting_tokens = int(cache / 2 / engine.model.cache_per_token(engine.tensor)) // 1024 * 1024
     return min(engine.model.context, max(least, fitting_tokens))

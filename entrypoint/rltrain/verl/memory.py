@@ -15,6 +15,7 @@ BUDGETS = {ACTOR: f"{ACTOR}.ppo_max_token_len_per_gpu", "critic": "critic.ppo_in
 SCORING_BUDGET = f"{ROLLOUT}.log_prob_max_token_len_per_gpu"
 MICRO, SCORING_MICRO = f"{ACTOR}.ppo_micro_batch_size_per_gpu", f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu"
 _LOGIT = 6  # bytes: the logits in bfloat16, their gradient, and one working copy
+_LOGIT_WITH_PLAIN_ENTROPY = 14  # with a softmax and a product in float32
 
 
 def usage(run: VerlRun, changes: Changes) -> Usage:
@@ -69,7 +70,7 @@ class _Estimate:
             return None
         return Engine(
             model,
-            allowance=self[SHARE] * self.run.cluster.gpu_bytes,
+            allowance=float(self[SHARE]) * self.run.cluster.gpu_bytes,
             tensor=self[TENSOR],
             context=(self[CONTEXT] or model.context or 0) if name == "vllm" else 0,
             batch_tokens=self[f"{ROLLOUT}.max_num_batched_tokens"] or 0,
@@ -84,7 +85,7 @@ class _Estimate:
         world = self["trainer.nnodes"] * self.run.gpus_per_node if "trainer.nnodes" in self.changes else self.run.world
         shards = size if 0 < (size := self[f"{fsdp}.fsdp_size"]) < world else world
         is_on_the_host = self[f"{fsdp}.offload_policy"] and self[f"{role}.strategy"] == "fsdp2"
-        each = 0 if is_on_the_host else (HALF if "16" in self[f"{fsdp}.model_dtype"] else SINGLE) / shards
+        each = 0 if is_on_the_host else (HALF if "16" in str(self[f"{fsdp}.model_dtype"]) else SINGLE) / shards
         is_adam = self[f"{role}.optim.optimizer_impl"] == "torch.optim" and "Adam" in self[f"{role}.optim.optimizer"]
         has_adapters = self[f"{section}.lora_adapter_path"] or self[f"{section}.lora.rank"]
         return Training(
@@ -98,9 +99,15 @@ class _Estimate:
             offloads_optimiser=bool(self[f"{fsdp}.optimizer_offload"]),
             gathered_layers=2 if self[f"{fsdp}.reshard_after_forward"] else model.layers,
             recomputes=bool(self[f"{section}.enable_gradient_checkpointing"]),
-            logit=_LOGIT if role == ACTOR and not self[f"{MODEL}.use_fused_kernels"] else 0,
+            logit=self._logit() if role == ACTOR else 0,
             is_critic=role == "critic",
         )
+
+    def _logit(self) -> int:
+        is_compiled = self[f"{MODEL}.use_remove_padding"] and self[f"{ENGINES[ACTOR]}.use_torch_compile"]
+        has_entropy_loss = self[f"{ACTOR}.entropy_coeff"] or self[f"{ACTOR}.calculate_entropy"]
+        plain = _LOGIT if is_compiled and not has_entropy_loss else _LOGIT_WITH_PLAIN_ENTROPY
+        return 0 if self[f"{MODEL}.use_fused_kernels"] else plain
 
     def _scoring_budget(self) -> Any:
         follows_the_actor = SCORING_BUDGET not in self.changes and not self.run.config.is_set(SCORING_BUDGET)

@@ -8,12 +8,13 @@ from rlboot.specs.memory import Usage
 from rlboot.specs.script import RECIPE_SIZES
 from rltrain.verl import memory
 from rltrain.verl.checkpoints import resume
-from rltrain.verl.config_keys import ACTOR, REF
+from rltrain.verl.config_keys import ACTOR, MODEL, REF
 from rltrain.verl.memory import BUDGETS, SCORING_BUDGET, SHARE, TENSOR
 from rltrain.verl.run import ENGINES, VerlRun
 
 # In a copy of a recipe, any other value is its user's.
 _AS_SHIPPED = {TENSOR: "1", SHARE: "0.5", **dict.fromkeys(BUDGETS.values(), "8192")}
+_USUAL_BUDGET = 8192
 _TOKEN_BUDGETS = (32768, 24576, 16384, 12288, 8192, 4096, 2048)
 _LARGEST_SPARE_SHARE = 0.7  # an engine gets more only if it needs it
 
@@ -26,7 +27,7 @@ def fit(run: VerlRun) -> Iterator[Finding]:
     yield from _choose(run, [groups], "as in the checkpoint")
     if run.cluster.gpu_bytes and (model := run.model(ACTOR)) and model.parameters:
         yield from _engine(run)
-        yield from _trainer(run, may_regroup=not saved) if run.is_fsdp else ()
+        yield from _trainer(run, may_regroup=not saved and bool(memory.usage(run, {}).engine)) if run.is_fsdp else ()
 
 
 def _engine(run: VerlRun) -> Iterator[Finding]:
@@ -42,19 +43,23 @@ def _trainer(run: VerlRun, *, may_regroup: bool) -> Iterator[Finding]:
     def fits(usage: Usage) -> bool:
         return usage.fits(HEADROOM)
 
-    longest = memory.longest_sequence(run) // run.sequence_size(ACTOR) + 1
-    budgets = [size for size in _TOKEN_BUDGETS if size >= longest] or [longest]
+    longest = -(-memory.longest_sequence(run) // run.sequence_size(ACTOR))
+    most = _TOKEN_BUDGETS[0] if run.config[f"{MODEL}.use_remove_padding"] else _USUAL_BUDGET  # padding comes on top
+    budgets = [size for size in _TOKEN_BUDGETS if longest <= size <= most] or [longest]
     updates = [BUDGETS[role] for role in run.trained]
     scorings = [SCORING_BUDGET, *[f"{REF}.log_prob_max_token_len_per_gpu"] * (REF in run.roles)]
+    scorings *= bool(_allowed(run, {BUDGETS[ACTOR]: 0}))  # they follow the actor's, if the user has set that
     least = _allowed(run, dict.fromkeys(updates + scorings, budgets[-1]))
-    usual = _allowed(run, dict.fromkeys(updates + scorings, max(budgets[-1], 8192)))
+    usual = _allowed(run, dict.fromkeys(updates + scorings, max(budgets[-1], _USUAL_BUDGET)))
 
     by_node = {f"{ENGINES[role]}.fsdp_size": run.gpus_per_node for role in run.roles}
     if may_regroup and min(run.nodes, run.gpus_per_node) > 1 and _allowed(run, by_node) == by_node:
         yield from _choose(run, [by_node, {}], "so that weights are gathered within a node", fits, usual)
     offloads = [{}, *memory.offloads(run)]
     yield from _choose(run, offloads, "so that the trainer fits beside the engine", Usage.fits, least)
-    larger = [share for share in sorted(SHARES, reverse=True) if run.config[SHARE] <= share <= _LARGEST_SPARE_SHARE]
+    larger = [
+        share for share in sorted(SHARES, reverse=True) if float(run.config[SHARE]) <= share <= _LARGEST_SPARE_SHARE
+    ]
     shares: list[Changes] = [*({SHARE: share} for share in larger), {}]
     yield from _choose(run, shares, "since the trainer leaves that much", _leaves_room, least)
     if run.config[f"{ACTOR}.use_dynamic_bsz"]:

@@ -51,7 +51,7 @@ def make(gpus: Sequence[int], addresses: Sequence[str], model: str | None, work:
     layouts = [with_serving(size) for size in layout.server_sizes(gpus, splits)]
     chosen = sizing.choose(layouts, usual, work, settings)
     found = (replace(each, check="memory") for each in sizing.findings(chosen, layouts, work, settings))
-    findings = tuple(each.waived() if "memory" in settings.skip else each for each in found)
+    findings = tuple(each.waived() if settings.skip & {"memory", "launcher"} else each for each in found)
     return Plan(chosen, tuple(addresses), model, work.gpu_bytes, findings)
 
 

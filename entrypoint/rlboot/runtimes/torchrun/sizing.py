@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlboot.runtimes.torchrun.layout import Layout
 from rlboot.specs import fitting
@@ -56,16 +56,17 @@ def findings(chosen: Layout, layouts: Sequence[Layout], work: Workload, settings
     return fitting.findings(estimate, remedies)
 
 
-def _strain(layout: Layout, work: Workload, recipe: Recipe, settings: Settings) -> int:
+def _strain(layout: Layout, work: Workload, recipe: Recipe, settings: Settings) -> tuple[int, float]:
     if not (model := work.sized_model):
-        return 0
+        return 0, 0
     gpu, rank = work.gpu_bytes, _LORA_RANK * recipe.has_lora
-    training = {"update": Training.with_deepspeed(model, recipe.zero_stage, layout.ranks, _RECIPES_TOKENS, rank)}
+    training = Training.with_deepspeed(model, recipe.zero_stage, layout.ranks, _RECIPES_TOKENS, rank)
+    trainer = Usage(gpu, None, {"update": training}, frozen=training.weights * recipe.has_reference)
     if layout.servers:
-        return max(map(fitting.strain, (Usage(gpu, None, training), _server(layout, work, settings))))
+        return max(map(fitting.strain, (trainer, _server(layout, work, settings))))
     sizes = fitting.engine_sizes(model, len(layout.trainers[0].trains))
     engines = (Engine(model, share * gpu, tensor, _RECIPES_CONTEXT) for tensor, share in sizes)
-    return min(fitting.strain(Usage(gpu, engine, training)) for engine in engines)
+    return min(fitting.strain(replace(trainer, engine=engine)) for engine in engines)
 
 
 def _server(layout: Layout, work: Workload, settings: Settings) -> Usage:

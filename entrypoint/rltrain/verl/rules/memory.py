@@ -24,13 +24,15 @@ def _memory(run: VerlRun) -> Iterator[Finding]:
         yield Finding(
             NOT_CHECKED, f"The trainer's GPU memory, with {ACTOR}.strategy={run.config[f'{ACTOR}.strategy']}."
         )
+    if (model := run.model(ACTOR)) and model.parameters and not memory.usage(run, {}).engine:
+        yield Finding(NOT_CHECKED, "The rollout engine's GPU memory, which its own options or quantization change.")
     yield from fitting.findings(partial(memory.usage, run), _remedies(run))
 
 
 def _remedies(run: VerlRun) -> Iterator[Changes]:
     config, longest = run.config, memory.longest_sequence(run)
     splits: list[Changes] = [{TENSOR: size} for size in memory.tensor_sizes(run) if size > config[TENSOR]]
-    shares = sorted(fitting.SHARES, key=lambda share: abs(share - config[SHARE]))
+    shares = sorted(fitting.SHARES, key=lambda share: abs(share - float(config[SHARE])))
     engines = [{CONTEXT: longest}, *splits, *({SHARE: share} for share in shares)]
     engines += [{**each, CONTEXT: longest} for each in engines[1:] if not config[CONTEXT]]
     yield from engines
