@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 
@@ -35,6 +36,8 @@ def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
     env = dict(os.environ)  # before Ray, which a planner may connect to, adds its own
     plan = prepare(planner, program[-1], arguments)
     if (exit_code := announce(plan)) is None:
+        if plan.watch:
+            threading.Thread(target=plan.watch, daemon=True).start()
         exit_code = _train([*program, *plan.arguments], env) or export(plan)
     emit(Exited(os.getpid(), exit_code, time.time()))
     return exit_code

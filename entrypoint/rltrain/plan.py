@@ -20,7 +20,7 @@ class Plan:
     export: Exporter | NotExported | None = None  # None where the launcher has no say in the model
     is_checked: bool = True
     reports_saves: bool = False
-    watch: Callable[[], None] | None = None  # for a thread of a main's process, while it trains
+    watch: Callable[[], None] | None = None  # for a thread of the launcher or of a main, during the training
 
 
 class Planner(Protocol):

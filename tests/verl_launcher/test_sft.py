@@ -1,6 +1,8 @@
 """The planner for verl's SFT trainer."""
 
 import os
+import time
+from types import SimpleNamespace
 
 import pyarrow
 import pyarrow.parquet
@@ -8,7 +10,10 @@ import pytest
 
 from rlboot.specs.events import Exported
 from rlboot.specs.findings import refusal
+from rltrain import launcher
+from rltrain.plan import Plan
 from rltrain.verl.sft import plan
+from support import uploader
 
 ON_EVERY_NODE = {"RLBOOT_TRAINER_RANKS": "16", "PET_NNODES": "2", "PET_NPROC_PER_NODE": "8", "PET_MASTER_ADDR": "head"}
 
@@ -92,3 +97,40 @@ def test_a_real_run_does_not_resume_from_a_rehearsal(make, tmp_path):
     assert "--nproc-per-node=1" in make("--nproc_per_node=8", RLBOOT_REHEARSE="1").arguments
     (tmp_path / "kept/gsm8k-sft/test/global_step_2").mkdir()
     assert "checkpoints of a rehearsal" in refusal(make().findings).message
+
+
+def save(folder, step):
+    (saved := folder / f"global_step_{step}/huggingface").mkdir(parents=True)
+    (saved / "model.safetensors").write_text("weights")
+    (folder / "latest_checkpointed_iteration.txt").write_text(str(step))
+    return saved
+
+
+def test_the_export_reads_no_upload_markers(make, tmp_path):
+    export, saved = make().export, save(tmp_path / "kept/gsm8k-sft/test", 4)
+    (saved / "model.safetensors.sagemaker-uploading").symlink_to("gone")  # listed, and then not there
+    assert export.run() == Exported(str(tmp_path / "model"), 4)
+
+
+def test_off_sagemaker_verl_prunes(make):
+    assert make("", "trainer.max_ckpt_to_keep=1").arguments.count("++trainer.max_ckpt_to_keep=null") == 0
+
+
+@pytest.mark.parametrize(("uploaded", "left"), [((2,), [1, 2, 3, 4]), ((2, 3, 4), [1, 3, 4])])
+def test_on_sagemaker_a_step_goes_only_when_a_newer_is_uploaded(make, tmp_path, monkeypatch, uploaded, left):
+    uploader.sync(monkeypatch, tmp_path)
+    save(folder := tmp_path / "kept/gsm8k-sft/test", 1)  # an earlier run's
+    planned = make("", "trainer.max_ckpt_to_keep=1")
+    assert "++trainer.max_ckpt_to_keep=null" in planned.arguments
+    time.sleep(0.02)  # file times are coarser than the clock
+    for step in (2, 3, 4):
+        (uploader.upload if step in uploaded else uploader.begin)(save(folder, step))
+    planned.watch.__self__.prune()
+    assert sorted(int(path.name[-1]) for path in folder.glob("global_step_*")) == left
+
+
+def test_the_launcher_runs_a_plans_watcher_beside_the_trainer(tmp_path):
+    planned = Plan([str(seen := tmp_path / "seen")], watch=seen.touch)
+    planner = SimpleNamespace(only_prints=lambda _words: False, plan=lambda *_words: planned)
+    trainer = "import os, sys, time; time.sleep(0.2); sys.exit(not os.path.exists(sys.argv[1]))"
+    assert launcher.main(planner, ["-c", trainer], []) == 0

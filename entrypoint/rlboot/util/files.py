@@ -9,7 +9,8 @@ from rlboot.util.console import say
 def save(path: Path, text: str) -> None:
     """All of it or none, even while other nodes write the same file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+    # SageMaker's uploader may add a marker to the scratch folder as that is removed.
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent, ignore_cleanup_errors=True) as scratch:
         Path(scratch, path.name).write_text(text, "utf-8", "backslashreplace")
         Path(scratch, path.name).replace(path)
 

@@ -78,7 +78,7 @@ def _train() -> None:
         eval_dataset=_rows(script, script.dataset_test_split) if training.eval_strategy != "no" else None,
         quantization_config=trl.get_quantization_config(model),
         peft_config=trl.get_peft_config(model),
-        callbacks=[_ReportSteps(), checkpoints.MarkComplete()],
+        callbacks=[_ReportSteps(), checkpoints.MarkComplete(training)],
     )
     trainer.train(resume_from_checkpoint=resumed)
     _export(trainer, Settings.read(os.environ).model_dir)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import safetensors
 
+from rlboot.system import uploads
 from rlboot.util.files import write_error
 
 TRACKER = "latest_checkpointed_iteration.txt"
@@ -48,7 +49,7 @@ def tracker(folder: Path) -> int | None:
 
 def files(step: Path) -> dict[str, int | None]:
     """Each file's size, or None if it is truncated."""
-    found = {path.relative_to(step): path for path in step.rglob("*") if path.is_file()}
+    found = {path.relative_to(step): path for path in uploads.files(step)}
     return {
         str(name): path.stat().st_size if _is_intact(path) else None
         for name, path in found.items()
@@ -68,7 +69,7 @@ def shard_group(shard: Path) -> int | None:
 
 
 def size_of(step: Path) -> int:
-    return sum(path.stat().st_size for path in step.rglob("*") if path.is_file() and f"{step}/." not in str(path))
+    return sum(path.stat().st_size for path in uploads.files(step) if f"{step}/." not in str(path))
 
 
 def free_bytes(folder: Path) -> int:
@@ -112,9 +113,8 @@ def prune(folder: Path, unwanted: Mapping[str, Collection[int]], newest: int) ->
             for name in (role, f".{role}"):
                 shutil.rmtree(step / name, ignore_errors=True)
             with suppress(OSError):
-                if [path.name for path in step.iterdir()] == [DATALOADER]:
-                    (step / DATALOADER).unlink()
-                step.rmdir()
+                if all(path.name == DATALOADER or uploads.is_marker(path.name) for path in step.iterdir()):
+                    shutil.rmtree(step)
     for number in (number for number in steps(folder, _INCOMPLETE) if number <= newest):
         shutil.rmtree(folder / f"{_INCOMPLETE}{number}", ignore_errors=True)
 
@@ -133,7 +133,7 @@ def restore_backups(folder: Path) -> None:
 
 
 def _link_all(source: Path, destination: Path) -> None:
-    for path in (path for path in source.rglob("*") if path.is_file()):
+    for path in uploads.files(source):
         (link := destination / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             os.link(path, link)

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
+from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.wording import gigabytes, listing
 from rltrain.verl.checkpoints import disk, owner, steps
@@ -19,6 +20,7 @@ from rltrain.verl.source import SUPPORTED_VERSION
 
 _CALLBACK = "trainer.checkpoint_callback_class"
 _NAME, _OLD_NAME = f"{__name__}.Keeper", "verl_launch.checkpoints.keeper.Keeper"
+_OWN_LIMIT = "rlboot_{}_ckpt_to_keep"  # under `trainer`: a limit that the Keeper applies, and verl does not
 _SECONDS_BETWEEN_LOOKS = 20
 _BYTES_PER_PARAMETER = {"model": 4, "optimizer": 8}
 
@@ -31,6 +33,28 @@ def install_callback(run: VerlRun) -> Iterator[Finding]:
         yield Finding(DEFAULT, f"{config.put(_CALLBACK, _NAME)}, which prunes old checkpoints on every node")
     if not _is_installed(run) and any(config[f"trainer.max_{role}_ckpt_to_keep"] for role in disk.ROLES):
         yield warning(f"rlboot cannot use {_CALLBACK}, so old checkpoints are pruned only on the node of rank 0.")
+    if sees_every_save(run) and run.checkpoints and uploads.is_synced(run.checkpoints):
+        yield from _take_over_pruning(run)
+
+
+def _take_over_pruning(run: VerlRun) -> Iterator[Finding]:
+    """verl would delete a step, from S3 too, before the next one has arrived there."""
+    config = run.config
+    for role, limit in _limits(config.tree.trainer).items():
+        config.put(f"trainer.{_OWN_LIMIT.format(role)}", limit)
+        unlimited = config.put(f"trainer.max_{role}_ckpt_to_keep", None)
+        yield Finding(DEFAULT, f"{unlimited}: rlboot keeps {limit}, and waits for uploads")
+    if config["trainer.remove_previous_ckpt_in_save"]:
+        config.put("trainer.remove_previous_ckpt_in_save", False)
+
+
+def _limits(trainer: Any) -> dict[str, int]:
+    only_one = trainer.get("remove_previous_ckpt_in_save")
+    kept = {
+        role: 1 if only_one else trainer.get(f"max_{role}_ckpt_to_keep") or trainer.get(_OWN_LIMIT.format(role))
+        for role in disk.ROLES
+    }
+    return {role: limit for role, limit in kept.items() if isinstance(limit, int) and limit > 0}
 
 
 def _is_installed(run: VerlRun) -> bool:
@@ -70,6 +94,14 @@ def check_disks(run: VerlRun) -> Iterator[Finding]:
         for kind in run.config[f"{role}.checkpoint.save_contents"] or ()
     )
     yield from _low_space(folder, free, dict.fromkeys(nodes.with_gpus, size // run.nodes))
+    if run.nodes > 1 and uploads.is_synced(folder) and not steps.numbers(nodes, folder):
+        restored = size * max(_limits(run.config.tree.trainer).values(), default=1)
+        if (least := min(free.values())) < restored + size // run.nodes:
+            yield warning(
+                "Not enough disk space to resume: at a restart SageMaker gives each node the shards of all nodes,"
+                f" about {gigabytes(restored)}, and {folder} has {gigabytes(least)} free.",
+                _how_to_make_room(folder),
+            )
 
 
 def _low_space(folder: Path, free: dict[Node, int], needed: dict[Node, int]) -> Iterator[Finding]:
@@ -77,8 +109,14 @@ def _low_space(folder: Path, free: dict[Node, int], needed: dict[Node, int]) -> 
         yield warning(
             f"Not enough disk space for the next checkpoint on {listing([node.address for node in short])}:"
             f" it takes about {gigabytes(needed[short[0]])}, and {folder} has {gigabytes(free[short[0]])} free.",
-            "Give the nodes more disk, or lower trainer.max_actor_ckpt_to_keep.",
+            _how_to_make_room(folder),
         )
+
+
+def _how_to_make_room(folder: Path) -> str:
+    fix = "Give the nodes more disk, or lower trainer.max_actor_ckpt_to_keep."
+    fixed = " An instance with NVMe, such as p4d, p5 or g5, has a disk of fixed size, which --disk does not change."
+    return fix + fixed * uploads.is_synced(folder)
 
 
 class Keeper:
@@ -86,12 +124,15 @@ class Keeper:
 
     def __init__(self, config: Any) -> None:
         trainer = config.trainer
-        only_one = trainer.get("remove_previous_ckpt_in_save")
-        kept = {role: 1 if only_one else trainer.get(f"max_{role}_ckpt_to_keep") for role in disk.ROLES}
-        self._limits = {role: limit for role, limit in kept.items() if isinstance(limit, int) and limit > 0}
+        self._limits = _limits(trainer)
+        self._backed_up = [
+            r for r, limit in self._limits.items() if limit == 1 and not trainer.get(_OWN_LIMIT.format(r))
+        ]
         self._inherits = trainer.resume_mode == "auto"  # otherwise the steps that were there are another run's
         self._is_fsdp = config.actor_rollout_ref.actor.strategy in FSDP_STRATEGIES
         self._saved: set[int] = set()
+        self._pruned: set[int] = set()  # a folder may stay, for another role
+        self._since = time.time()
 
     def on_save(self, global_step: int, checkpoint_dir: str, async_save: bool = False, **_unused: object) -> None:
         checkpoint = Path(checkpoint_dir).absolute()
@@ -126,12 +167,22 @@ class Keeper:
     def _prune(self, nodes: Nodes, checkpoint: Path, step: int) -> None:
         folder = checkpoint.parent
         own = [n for n in steps.numbers(nodes, folder) if n <= step and (self._inherits or n in self._saved)]
-        nodes.each(disk.prune, folder, {role: own[limit:] for role, limit in self._limits.items()}, step)
+        spared = self._spared(nodes, folder, own)
+        unwanted = {role: [n for n in own[limit:] if n not in spared] for role, limit in self._limits.items()}
+        self._pruned.update(*unwanted.values())
+        nodes.each(disk.prune, folder, unwanted, step)
         free, needed = nodes.each(disk.free_bytes, checkpoint), nodes.each(disk.size_of, checkpoint)
         for finding in _low_space(folder, free, needed):
             say_now(str(finding))
-        for role in (role for role, limit in self._limits.items() if limit == 1):
+        for role in self._backed_up:
             nodes.each(disk.link_backup, checkpoint, role)
+
+    def _spared(self, nodes: Nodes, folder: Path, own: list[int]) -> list[int]:
+        if not (self._limits and uploads.is_synced(folder)):
+            return []
+        whole = {disk.step_folder(folder, n).name: n for n in own if n not in self._pruned}
+        progress = nodes.each(uploads.Progress.of, folder, list(whole), self._since).values()
+        return [whole[name] for name in uploads.spared(list(whole), min(self._limits.values()), progress)]
 
 
 @contextmanager

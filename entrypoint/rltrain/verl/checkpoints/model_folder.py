@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rlboot.system import uploads
+
 CONFIG = "config.json"  # it leaves first and arrives last, so a folder that has one is complete
 WEIGHTS = ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
 _MANIFEST = ".rlboot-export.json"  # the names of the files that the last export wrote
@@ -38,7 +40,7 @@ def staging(destination: Path) -> Iterator[Path]:
 
 def replace(destination: Path, model: Path) -> None:
     """Move the model's files in. On an error the previous model is put back; after a kill it is in a hidden folder."""
-    names = [str(path.relative_to(model)) for path in model.rglob("*") if path.is_file()]
+    names = [str(path.relative_to(model)) for path in uploads.files(model)]
     (model / _MANIFEST).write_text(json.dumps(sorted(names)))
     new = [_MANIFEST, *sorted(names, key=lambda name: name == CONFIG)]
     for name in new:

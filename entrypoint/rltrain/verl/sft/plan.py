@@ -12,6 +12,7 @@ from rltrain.verl.config import Config
 from rltrain.verl.rules import keys, logger
 from rltrain.verl.run import VerlRun
 from rltrain.verl.sft import rehearsal, rules, saving
+from rltrain.verl.sft.pruning import Pruner
 from rltrain.verl.sft.torchrun import Torchrun
 from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
@@ -42,9 +43,12 @@ def make(arguments: Sequence[str]) -> Plan:
         findings += _run("defaults", lambda: saving.defaults(run, Config([_CONFIG], verl.folder)), run)
     if is_launch and not refusal(findings):
         findings += _run("resume", partial(saving.claim_folder, run), run)
+    if pruner := Pruner.of(run) if is_launch and not refusal(findings) else None:
+        findings += pruner.take_over(run)
     exports = is_the_whole_job and torchrun.is_on_the_head
     export = saving.export(run, has_rank_0_here=torchrun.has_rank_0_here) if exports else None
-    return Plan([*start, *(word for word in config.arguments if word != _CONFIG)], tuple(findings), export)
+    words = [*start, *(word for word in config.arguments if word != _CONFIG)]
+    return Plan(words, tuple(findings), export, watch=pruner.watch if pruner else None)
 
 
 def _check(run: VerlRun, torchrun: Torchrun, *, is_rehearsal: bool) -> list[Finding]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlboot.specs.events import Exported, NotExported
 from rlboot.specs.findings import DEFAULT, Finding, clash, problem
+from rlboot.system import uploads
 from rlboot.util.files import write_error
 from rltrain.verl.checkpoints import disk, model_folder, owner
 from rltrain.verl.config import Config
@@ -55,7 +56,7 @@ class Export:
             return NotExported(f"the SFT trainer left none in {self.checkpoints} on the head", fix, was_due=self.is_due)
         try:
             with model_folder.staging(self.destination) as staged:
-                shutil.copytree(saved, staged / "model")
+                shutil.copytree(saved, staged / "model", ignore=lambda _, names: list(filter(uploads.is_marker, names)))
                 model_folder.replace(self.destination, staged / "model")
         except OSError as error:
             reason = f"could not copy it to {self.destination}: {error}"
