@@ -35,6 +35,7 @@ LINES = {
     "shm-too-small": "NCCL WARN Error: failed to extend /dev/shm/nccl-x to 9 bytes, error: No space left on device",
     "disk-full": "OSError: [Errno 28] No space left on device: '/ckpt/a'",
     "open-files": "OSError: [Errno 24] Too many open files",
+    "locked-memory": "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
     "thread-limit": "libgomp: Thread creation failed: Resource temporarily unavailable",
     "host-oom": "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
     "kv-cache-too-small": "ValueError: No available memory for the cache blocks.",
@@ -63,6 +64,8 @@ LINES = {
 }
 
 HARMLESS = [
+    "WARNING [system_utils.py:222] Found ulimit of 4096 and failed to automatically increase with error current limit"
+    " exceeds maximum limit. This can cause fd limit errors like `OSError: [Errno 24] Too many open files`.",
     "Worker unexpectedly exits with a connection error code 2. (1) The process is killed by SIGKILL by OOM killer",
     "WARNING: The object store is using /tmp instead of /dev/shm because /dev/shm has only 67108864 bytes available.",
     "WARNING Failed to import from vllm._C with ImportError('_C.so: undefined symbol: cuInit')",

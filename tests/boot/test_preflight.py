@@ -123,11 +123,11 @@ def fix(monkeypatch, tmp_path):
     monkeypatch.setattr(host.resources, "memory_limit", lambda: 100_000 * MIB)
     monkeypatch.setattr(host.resources, "usable_cpus", lambda: 32)
 
-    def fix(name, env=None, interface=None, lost_timeout=60, **changes):
+    def fix(name, env=None, interface=None, lost_timeout=60, platform="manual", **changes):
         settings = Settings(skip=frozenset(NAMES) - {name}, lost_timeout=lost_timeout)
         node = SimpleNamespace(settings=settings, image=CUDA, trainer=Verl())
         node.facts = facts(**{"address": "127.0.0.1", "gpus": gpus(), **changes})
-        node.cluster = Cluster(2, 0, "head", interface=interface)
+        node.cluster = Cluster(2, 0, "head", interface=interface, platform=platform)
         attempt = SimpleNamespace(node=node, env=dict(env or {}))
         return attempt.env, fixes.apply(attempt)
 
@@ -145,6 +145,56 @@ def test_only_an_unusable_home_is_replaced(fix, tmp_path):
     spare = Path(fix("home", {"HOME": "/nonexistent"})[0]["HOME"])
     assert os.access(spare, os.W_OK)
     spare.rmdir()
+
+
+@pytest.fixture
+def small_home(tmp_path, monkeypatch):
+    """A home of 64 MiB, with a token in it. The temporary folder has `free[None]`."""
+    (home := tmp_path / "home").joinpath(".cache/huggingface").mkdir(parents=True)
+    (home / ".cache/huggingface/token").write_text("secret")
+    (home / ".netrc").write_text("login")
+    free = {home: 64 * MIB, None: 9000 * MIB}
+    monkeypatch.setattr(shutil, "disk_usage", lambda at: SimpleNamespace(total=1, free=free.get(at, free[None])))
+    monkeypatch.setattr(host.tempfile, "tempdir", str(tmp_path))
+    return home, free
+
+
+def test_a_home_without_room_is_replaced_and_its_files_are_still_found(fix, small_home):
+    spare = Path(fix("home", {"HOME": str(small_home[0])})[0]["HOME"])
+    assert not (spare / ".cache").resolve().is_relative_to(small_home[0])
+    assert [(spare / name).read_text() for name in (".netrc", ".cache/huggingface/token")] == ["login", "secret"]
+
+
+def test_it_stays_if_the_temporary_folder_has_no_room_either(fix, small_home):
+    home, free = small_home
+    free[None] = 100 * MIB
+    assert fix("home", {"HOME": str(home)})[0] == {"HOME": str(home)}
+
+
+@pytest.mark.parametrize(
+    ("platform", "env", "has_a_cache", "cache"),
+    [
+        ("sagemaker", {}, False, "/dev/shm/rlboot-huggingface"),
+        ("sagemaker", {"HF_HOME": "/mine"}, False, "/mine"),
+        ("sagemaker", {}, True, None),
+        ("slurm", {}, False, None),
+    ],
+)
+def test_on_sagemaker_models_download_to_the_large_volume(
+    fix, tmp_path, monkeypatch, platform, env, has_a_cache, cache
+):
+    monkeypatch.setattr(host, "local_temp", lambda: "/dev/shm")  # another file system than HOME's
+    if has_a_cache:
+        (tmp_path / ".cache/huggingface").mkdir(parents=True)
+    assert fix("hub-cache", {"HOME": str(tmp_path), **env}, platform=platform)[0].get("HF_HOME") == cache
+
+
+@pytest.mark.parametrize(("last_mount", "warnings"), [("tmpfs /tmp tmpfs rw", 1), ("/dev/sdb /tmp xfs rw", 0)])
+def test_a_temporary_folder_in_ram_gets_a_warning(fix, tmp_path, monkeypatch, last_mount, warnings):
+    (tmp_path / "mounts").write_text(f"/dev/sda / ext4 rw\ntmpfs /tmp tmpfs rw\n{last_mount}\n")
+    monkeypatch.setattr(host, "_MOUNTS", tmp_path / "mounts")
+    fix("temp-folder")
+    assert sum("is a tmpfs" in note for note in fix.notes) == warnings
 
 
 def test_the_object_store_fits_shared_memory(fix):

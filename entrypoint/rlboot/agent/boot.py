@@ -5,6 +5,8 @@ import os
 import socket
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rlboot import probes, runtimes
@@ -23,11 +25,13 @@ from rlboot.util.console import say
 from rlboot.util.files import write_error
 
 _SECONDS_FOR_THE_JOBS_LAST_LINES = 1
+_SECONDS_FROM_A_STOP_TO_LEAVING = 105  # SageMaker kills after 120
 
 
 def boot(arguments: Sequence[str]) -> int:
     verdict = asyncio.run(_run(arguments))
     console.stdout().flush(_SECONDS_FOR_THE_JOBS_LAST_LINES)
+    console.warn_of_a_short_copy()
     if verdict.evidence:
         say("\n".join(f"| {line}" for line in verdict.evidence.splitlines()))
     cause = f", {verdict.cause}" if verdict.cause else ""
@@ -39,7 +43,10 @@ async def _run(arguments: Sequence[str]) -> Verdict:
     processes = Processes()
     with Signals() as signals:
         try:
-            return await _live(await _make_node(arguments, processes, signals))
+            must_leave = asyncio.create_task(_long_after_a_stop(signals))
+            verdict = await _live(node := await _make_node(arguments, processes, signals))
+            await node.contract.linger(node.settings, must_leave)
+            return verdict
         except Exception as error:  # outside any attempt, so there is no other node to tell
             verdict = verdict_of(error, socket.gethostname())
         if folder := os.environ.get("RLBOOT_OUTPUT", "").strip():
@@ -49,13 +56,28 @@ async def _run(arguments: Sequence[str]) -> Verdict:
         return verdict
 
 
+async def _long_after_a_stop(signals: Signals) -> None:
+    await signals.stopped.wait()
+    await asyncio.sleep(_SECONDS_FROM_A_STOP_TO_LEAVING)
+
+
 async def _make_node(arguments: Sequence[str], processes: Processes, signals: Signals) -> Node:
     tractorun.open_vault(os.environ)
+    with suppress(UsageError):  # so early that the copy also tells of a bad setting
+        _copy_the_output(discover(_surroundings()))
     settings = Settings.read(os.environ)
     require_a_temporary_folder()
-    node = Node(arguments, await _discover(processes, settings, signals), settings, processes, signals)
+    _copy_the_output(cluster := await _discover(processes, settings, signals))
+    if cluster.port and not os.environ.get("RLBOOT_PORT", "").strip():
+        settings = replace(settings, port=cluster.port)
+    node = Node(arguments, cluster, settings, processes, signals)
     node.env = environment.of_node(node)
     return node
+
+
+def _copy_the_output(cluster: Cluster) -> None:
+    if folder := os.environ.get("RLBOOT_LOG_DIR", "").strip():
+        console.copy_to(Path(folder, f"node-{cluster.rank}.log").absolute())
 
 
 async def _live(node: Node) -> Verdict:
@@ -99,4 +121,5 @@ async def _discover(processes: Processes, settings: Settings, signals: Signals) 
         message = "MASTER_ADDR is not set, and tractorun did not name the head."
         fix = "Check that every node started, and that the image has tractorun: `rlbake build --pip tractorun`."
         raise VerdictError(Outcome.NOT_FORMED.because(message, fix, evidence=reply.last_words))
-    return discover(around.with_value("MASTER_ADDR", reply.answer))
+    address, _, port = str(reply.answer).partition(" ")
+    return replace(discover(around.with_value("MASTER_ADDR", address)), port=int(port) if port.isdecimal() else None)

@@ -8,6 +8,7 @@ from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
 from rlboot.link.dialer import Dialer
 from rlboot.link.handshake import RefusedError
 from rlboot.link.topics import Decision, Summary
+from rlboot.platforms.kubernetes import INDEXED_JOB
 from rlboot.specs import report as reports
 from rlboot.specs.facts import Facts
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
@@ -20,6 +21,8 @@ from rlboot.util.wording import node_label
 
 # Long enough for the head to answer across one broken connection.
 _SECONDS_FOR_THE_HEADS_ANSWER = SECONDS_TO_REDIAL + 2
+# A JobSet restarts each of its Jobs separately, so a new worker can reach the old head while that is still saving.
+_SECONDS_FOR_AN_OLD_HEAD = 60  # beyond the stop timeout
 
 
 class Worker:
@@ -85,8 +88,10 @@ class Worker:
 
     async def _join(self, timeout: float) -> Channel:
         node = self._node
+        may_meet_an_old_head = node.cluster.platform == INDEXED_JOB.name
+        patience = node.settings.stop_timeout + _SECONDS_FOR_AN_OLD_HEAD if may_meet_an_old_head else 0
         try:
-            return await within(timeout, self._dialer.join())
+            return await within(timeout, self._dialer.join(patience))
         except TimeoutError:
             message = f"Could not connect to the head, {node_label(0, node.cluster.head)}, at {self._address}"
             message += f" within {timeout:g} s: {self._dialer.obstacle}."

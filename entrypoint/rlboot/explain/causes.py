@@ -137,8 +137,18 @@ CAUSES = (
         "open-files",
         "A process ran out of file descriptors.",
         "Raise the container's limit: --ulimit nofile=65536.",
-        "Too many open files",
+        Sign("Too many open files", unless="can cause fd limit errors"),  # vLLM's warning of a low limit
         kills_nodes=True,
+    ),
+    _cause(
+        "locked-memory",
+        "InfiniBand or EFA could not lock enough memory.",
+        "Lift the limit: --ulimit memlock=-1 with Docker, --propagate=NONE with Slurm, IPC_LOCK on Kubernetes.",
+        *(
+            Sign(call, near=r"Cannot allocate memory")
+            for call in ("ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "fi_mr_reg", "Unable to register memory")
+        ),
+        is_survivable=True,
     ),
     _cause(
         "thread-limit",

@@ -31,12 +31,18 @@ class Dialer:
         self._keeper: asyncio.Task[None] | None = None
         self.obstacle = "its name does not resolve"
 
-    async def join(self) -> Channel:
-        """Keeps trying until it is cancelled, or the head refuses this node."""
+    async def join(self, patience: float = 0) -> Channel:
+        """Keeps trying until it is cancelled or refused. For `patience` seconds, it waits for its rank to be free."""
         started = time.monotonic()
         while True:
             for address in await self._resolve():
-                if connection := await self._dial(address, is_redial=False):
+                try:
+                    connection = await self._dial(address, is_redial=False)
+                except RefusedError as reason:
+                    if handshake.TAKEN not in str(reason) or time.monotonic() - started >= patience:
+                        raise
+                    self.obstacle, connection = str(reason), None
+                if connection:
                     channel = Channel(node_label(0, self._head), self._settings.lost_timeout)
                     self._keeper = asyncio.create_task(self._keep(channel, connection))
                     return channel

@@ -19,6 +19,7 @@ from rlboot.util.records import Record, decode
 
 PROTOCOL = 3  # of the messages after the handshake, which itself stays as it is
 ANOTHER_VERSION = "the two nodes have different versions of rlboot"
+TAKEN = "is already taken"
 SECONDS_ALLOWED = 10
 
 

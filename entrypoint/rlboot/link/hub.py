@@ -115,7 +115,7 @@ class Hub:
         if holder := self.peers.get(facts.rank):
             if holder.process != hello.process:
                 raise RefusedError(
-                    f"rank {facts.rank} is already taken, by {holder.facts.name}, or this node was restarted"
+                    f"rank {facts.rank} {handshake.TAKEN}, by {holder.facts.name}, or this node was restarted"
                 )
             return
         if hello.is_redial:

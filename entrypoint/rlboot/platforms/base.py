@@ -1,5 +1,6 @@
 """What every platform's module works with: the node's surroundings in, a Cluster out."""
 
+import asyncio
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rlboot.specs.facts import Facts
+from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import UsageError, Verdict
 from rlboot.system import command
 from rlboot.system.processes import Processes
@@ -33,6 +35,7 @@ class Cluster:
     output: Path | None = None
     sized_by: str = "the platform"  # the variable or file that gave the size
     platform: str = ""
+    port: int | None = None  # one that the platform has reserved on the head, whose host may run other jobs
 
     def host(self, rank: int) -> str | None:
         return self.hosts[rank] if self.hosts else None
@@ -147,6 +150,9 @@ class Contract:
 
     def record(self, verdict: Verdict) -> None:
         """On every node, before any has exited."""
+
+    async def linger(self, settings: Settings, must_leave: "asyncio.Future[None]") -> None:
+        """On every node, once the verdict is recorded. `must_leave` is done when the platform is about to kill it."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def read(around: Surroundings) -> Cluster:
         rank = _rank(around, hosts, source)
     # Each component of a heterogeneous job has its own id, so the nodes share none.
     job = "" if around.get("SLURM_HET_SIZE") else around.get("SLURM_JOB_ID") or ""
-    return Cluster(len(hosts), rank, hosts[0], hosts, job, sized_by=source)
+    return Cluster(len(hosts), rank, around.get("RLBOOT_HEAD") or hosts[0], hosts, job, sized_by=source)
 
 
 def expand(hostlist: str, source: str) -> list[str]:
@@ -99,5 +99,5 @@ PLATFORM = Platform(
     ("SLURM_JOB_ID", _ALLOCATION, _STEP),
     read,
     f"The nodes are `{_STEP}`, and the first is the head. The rank comes from `SLURMD_NODENAME`, else"
-    " `SLURM_NODEID`, else the host's name.",
+    " `SLURM_NODEID`, else the host's name. `RLBOOT_HEAD` gives the head's address, if its name does not resolve.",
 )

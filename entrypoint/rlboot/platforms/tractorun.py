@@ -85,6 +85,7 @@ PLATFORM = Platform(
     "tractorun",
     ("TRACTO_CONFIG",),
     read,
-    "`mesh.node_count` and `node_index` in that file. The head is `MASTER_ADDR`, which rlboot gets from tractorun.",
+    "`mesh.node_count` and `node_index` in that file. The head is `MASTER_ADDR`, which rlboot gets from tractorun."
+    " The link then uses the port that YTsaurus has reserved there, unless you set `RLBOOT_PORT`.",
     contract=Tractorun,
 )

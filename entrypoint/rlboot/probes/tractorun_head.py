@@ -1,4 +1,4 @@
-"""tractorun_head.py: join tractorun's own gathering, which waits for every node, and give the head's address."""
+"""tractorun_head.py: join tractorun's own gathering, which waits for every node, and give the head's endpoint."""
 
 import os
 
@@ -9,4 +9,4 @@ from rlboot.probes import answer
 
 if __name__ == "__main__":
     prepare_and_get_toolbox(backend=GenericBackend())
-    answer(os.environ["MASTER_ADDR"])
+    answer(f"{os.environ['MASTER_ADDR']} {os.environ.get('MASTER_PORT', '')}")

@@ -97,6 +97,9 @@ class Settings:
         shown="the longer of 2 h and 5 times the longest silence so far",
     )
     stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
+    upload_timeout: float = _setting(
+        900, _seconds(0), "SageMaker: seconds that a node waits at its end for its checkpoints to reach S3."
+    )
     restarts: int = _setting(
         0,
         _whole,
@@ -104,6 +107,9 @@ class Settings:
     )
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
+    )
+    log_dir: Path | None = _setting(
+        None, Path, "A folder in which each node also appends its output to node-RANK.log.", shown="none"
     )
     model_dir: Path = _setting(folders.MODEL, Path, "The folder for the trained model, on the head.")
     rehearse: bool = _setting(False, _switch, "1 runs the job on CPUs.", shown="0")

@@ -8,12 +8,18 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 
+from rlboot.util.log_copy import LogCopy
+
 _PIECE = 64 * 1024
+_SECONDS_FOR_THE_COPY = 3
 
 
 class Sink:
+    copy: LogCopy | None = None  # one for all sinks
+
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._queue: SimpleQueue[bytes] = SimpleQueue()
@@ -29,6 +35,8 @@ class Sink:
         self._accepted += len(data)
         self.mid_line = not data.endswith(b"\n")
         self._queue.put(data)
+        if self.copy:
+            self.copy.write(data, self)
 
     def flush(self, patience: float) -> None:
         """Wait until all is written, or until the reader has taken nothing for `patience` seconds."""
@@ -81,6 +89,19 @@ def _labelled(message: str) -> str:
     return "".join(f"rlboot: {line}\n" for line in message.splitlines())
 
 
+def copy_to(path: Path) -> None:
+    Sink.copy = Sink.copy or LogCopy(path)
+
+
+def warn_of_a_short_copy() -> None:
+    if copy := Sink.copy:
+        copy.flush(_SECONDS_FOR_THE_COPY)
+        if copy.trouble:
+            say(f"warning: {copy.path} lacks some of this node's output: {copy.trouble}. Check RLBOOT_LOG_DIR.")
+
+
 def flush(patience: float) -> None:
+    if Sink.copy:
+        Sink.copy.flush(_SECONDS_FOR_THE_COPY)
     for sink in {stdout(), stderr()}:
         sink.flush(patience)

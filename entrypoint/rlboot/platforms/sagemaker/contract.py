@@ -1,10 +1,12 @@
 """SageMaker's container contract, and the part of its training toolkit that scripts rely on."""
 
+import asyncio
 import json
 import os
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +14,11 @@ from typing import Any
 
 from rlboot import probes, trainers
 from rlboot.platforms.base import Cluster, Contract, Surroundings, json_object
-from rlboot.platforms.sagemaker import hyperparameters
+from rlboot.platforms.sagemaker import ending, hyperparameters
 from rlboot.specs.facts import Facts
 from rlboot.specs.folders import ML
 from rlboot.specs.image import Image
+from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.system import command
 from rlboot.system.processes import Processes, last_lines
@@ -30,6 +33,9 @@ _LONGEST_VARIABLE = 100_000  # with one over 128 KiB, no program can start
 
 
 class SageMaker(Contract):
+    def __init__(self) -> None:
+        self._since = time.time()
+
     async def prepare(self, cluster: Cluster, facts: Facts, env: dict[str, str], processes: Processes) -> None:
         given = _config("hyperparameters")
         for name, value in _variables(cluster, facts, given).items():
@@ -67,6 +73,9 @@ class SageMaker(Contract):
         ours = f"{verdict.cause or verdict.outcome} (exit {verdict.exit_code}): {verdict.message}"
         parts = [jobs_own, ours] if not verdict.cause else [ours, jobs_own]
         save_or_warn(path, "\n".join(filter(None, [*parts, verdict.evidence[-500:], verdict.fix])) + "\n")
+
+    async def linger(self, settings: Settings, must_leave: "asyncio.Future[None]") -> None:
+        await ending.await_uploads(self._since, settings.upload_timeout, must_leave)
 
 
 def _config(name: str) -> dict[str, Any]:

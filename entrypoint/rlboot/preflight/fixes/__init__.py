@@ -9,7 +9,7 @@ from rlboot.util.console import say
 
 FIXES = (*host.FIXES, *gpu.FIXES)
 FOR_ANY_JOB = tuple(fix for fix in FIXES if not fix.is_for_ray)
-HOME = tuple(fix for fix in FIXES if fix.name == "home")
+HOME = tuple(fix for fix in FIXES if fix.name in ("home", "hub-cache"))
 
 
 def apply(attempt: Attempt, fixes: Sequence[Fix] = FIXES) -> list[str]:

@@ -3,16 +3,20 @@
 import math
 import os
 import resource
+import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from rlboot.platforms import sagemaker
 from rlboot.preflight.fixes.base import Change, Fix, local_temp
 from rlboot.specs.facts import MIB, SMALLEST_SHM
 from rlboot.state import Attempt
 from rlboot.system import network, ray_traces, resources
 
 _OPEN_FILES = 65536
+_LEAST_ROOM_AT_HOME = 1024 * MIB  # Apptainer's --writable-tmpfs has 64 MiB
+_MOUNTS = Path("/proc/self/mounts")
 _LONGEST_RAY_FOLDER = 32  # Ray adds about 70 bytes, and a socket's path holds 107
 _LARGEST_OBJECT_STORE = 200 * 1000**3
 _LARGEST_STORE_ON_DISK = 9 * 1000**3  # Ray refuses to put more than 10 GB there
@@ -47,7 +51,7 @@ def _home(attempt: Attempt) -> Change | None:
     with suppress(OSError):
         if home:
             tempfile.TemporaryFile(dir=home).close()
-            return None
+            return _roomier_home(Path(home))
     spare = tempfile.mkdtemp(prefix="rlboot-home-")
     env = {"HOME": spare, "USER": attempt.env.get("USER") or f"uid{os.getuid()}"}  # torch asks who the user is
     if os.path.isdir(models := Path(home, ".cache/huggingface")) and "HF_HOME" not in attempt.env:  # noqa: PTH112
@@ -55,6 +59,46 @@ def _home(attempt: Attempt) -> Change | None:
     if os.path.isdir(packages := Path(home, ".local/lib")) and "PYTHONUSERBASE" not in attempt.env:  # noqa: PTH112
         env["PYTHONUSERBASE"] = str(packages.parent)
     return Change(f"{home or 'HOME'} is not writable, so HOME is now {spare}", env)
+
+
+def _roomier_home(home: Path) -> Change | None:
+    with suppress(OSError):
+        usage = shutil.disk_usage(home)  # some network disks report no size at all
+        if usage.total and usage.free < _LEAST_ROOM_AT_HOME <= shutil.disk_usage(tempfile.gettempdir()).free:
+            spare = Path(tempfile.mkdtemp(prefix="rlboot-home-"))
+            (spare / ".cache").mkdir()
+            for path in (*home.glob("*"), *home.glob(".cache/*")):  # credentials, and whatever is mounted there
+                if path != home / ".cache":
+                    (spare / path.relative_to(home)).symlink_to(path.absolute())
+            note = f"{home} has only {usage.free // MIB} MiB free, so HOME is now {spare}, with links to its files"
+            return Change(note, {"HOME": str(spare)})
+    return None
+
+
+def _hub_cache(attempt: Attempt) -> Change | None:
+    """SageMaker's large volume has only /tmp and /opt/ml."""
+    env, temp = attempt.env, local_temp()
+    is_chosen = any(env.get(name) for name in ("HF_HOME", "XDG_CACHE_HOME"))
+    if attempt.node.cluster.platform != sagemaker.PLATFORM.name or is_chosen or not temp:
+        return None
+    with suppress(OSError):
+        home = Path(env.get("HOME", ""))
+        if not (home / ".cache/huggingface").exists() and home.stat().st_dev != Path(temp).stat().st_dev:
+            folder = f"{temp}/rlboot-huggingface"
+            return Change(f"set HF_HOME to {folder}, on the instance's large volume", {"HF_HOME": folder})
+    return None
+
+
+def _temp_folder(attempt: Attempt) -> Change | None:
+    with suppress(OSError):
+        kinds = {Path(words[1]): words[2] for words in map(str.split, _MOUNTS.read_text(errors="replace").splitlines())}
+        for folder in (Path(name).resolve() for name in (tempfile.gettempdir(), local_temp()) if name):
+            if next((kinds[each] for each in (folder, *folder.parents) if each in kinds), None) == "tmpfs":
+                return Change(
+                    f"warning: {folder} is a tmpfs, so the caches, downloads and Ray's spilled objects that go there"
+                    " take RAM. Mount a folder of the node's disk there"
+                )
+    return None
 
 
 def _ray_folder(attempt: Attempt) -> Change | None:
@@ -105,7 +149,9 @@ def _ray_timeouts(attempt: Attempt) -> Change | None:
 FIXES = (
     Fix("open-files", f"Raises the limit on open files to {_OPEN_FILES}.", _open_files),
     Fix("interface", "Points NCCL and Gloo at the interface that reaches the other nodes.", _interface),
-    Fix("home", "Replaces a HOME that cannot be written.", _home),
+    Fix("home", "Replaces a HOME that cannot be written, or has less than 1 GiB free.", _home),
+    Fix("hub-cache", "On SageMaker, moves Hugging Face's cache to the large volume, unless HOME has one.", _hub_cache),
+    Fix("temp-folder", "Warns if the temporary folder is in RAM, as under Enroot.", _temp_folder),
     Fix(
         "ray-folder",
         "Moves Ray's folder when its path is too long for a socket, or is not writable.",
