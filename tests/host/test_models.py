@@ -33,7 +33,7 @@ def test_one_format_of_weights_is_baked_with_what_transformers_reads(tmp_path):
     assert older.layers == (("config.json", "pytorch_model.bin"),)
 
 
-@pytest.mark.parametrize(("shards", "gigabytes", "layers"), [(4, 4, 5), (6, 1, 3), (163, 4, 12)])
+@pytest.mark.parametrize(("shards", "gigabytes", "layers"), [(4, 4, 5), (6, 1, 3), (40, 4, 20), (163, 4, 12)])
 def test_a_large_model_is_split_over_a_bounded_number_of_layers(tmp_path, shards, gigabytes, layers):
     sizes = {f"model-{number:05}.safetensors": gigabytes * 10**9 for number in range(shards)}
     with hub.serving(
@@ -106,3 +106,12 @@ def test_a_model_without_all_its_weights_is_refused(tmp_path, names, words):
         (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1" if name.endswith(".bin") else "{}")
     with pytest.raises(BadInputError, match=words):
         models.parse(str(tmp_path))
+
+
+@pytest.mark.parametrize(("shards", "warnings"), [(40, 0), (163, 1)])
+def test_a_layer_that_github_would_refuse_gets_a_warning(monkeypatch, shards, warnings):
+    notes = []
+    monkeypatch.setattr(models, "say", lambda note, _style: notes.append(note))
+    sizes = {f"model-{number:05}.safetensors": 4 * 10**9 for number in range(shards)}
+    models._layers({"config.json": 2, "model.safetensors.index.json": 2, **sizes}, "org/big")
+    assert sum("at most 10 GB" in note for note in notes) == warnings

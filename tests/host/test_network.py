@@ -52,3 +52,18 @@ def test_the_build_reads_each_secret_back_exactly(tmp_path_factory, value):
     ]
     assert secret.stat().st_mode & 0o077 == 0
     assert run("sh", "-c", '. "$0"; printf %s "$https_proxy"', secret).stdout == value
+
+
+def bundle_as_a_secret(folder, numbers):
+    pem = "# A comment\n-----BEGIN CERTIFICATE-----\n{:02000}\n-----END CERTIFICATE-----\n"
+    (folder / "bundle.pem").write_text("".join(map(pem.format, numbers)))
+    return HostNetwork({}, folder / "bundle.pem", None).write_secrets(folder)["ca-bundle"].read_text()
+
+
+def test_a_bundle_too_big_for_a_secret_loses_its_repeats(tmp_path):
+    assert bundle_as_a_secret(tmp_path, [*range(200)] * 2).count("BEGIN CERTIFICATE") == 200
+
+
+def test_one_that_is_still_too_big_is_refused(tmp_path):
+    with pytest.raises(BadInputError, match="is too big"):
+        bundle_as_a_secret(tmp_path, range(400))

@@ -34,6 +34,8 @@ _SAME_SETTING = [
 ]
 _FOR_THE_HUB = re.compile(r"HF_ENDPOINT|HF_HUB_(DISABLE_XET|\w+_TIMEOUT)|HF_XET_(?!CACHE)\w+")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE")
+_CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]+-----[^-]+-----END [A-Z0-9 ]+-----")
+_LARGEST_SECRET = 500 * 1024  # BuildKit's
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 
@@ -65,7 +67,7 @@ class HostNetwork:
         """Write the secrets that the scripts in templates/build read, and return them by id."""
         contents = {
             "network": "".join(f"{name}={shlex.quote(value)}\n" for name, value in self.variables.items()).encode(),
-            "ca-bundle": self.ca_bundle.read_bytes() if self.ca_bundle else b"",
+            "ca-bundle": _as_a_secret(self.ca_bundle) if self.ca_bundle else b"",
             "netrc": self.netrc.read_bytes() if self.netrc else b"",
             "hub": json.dumps(self.hub).encode(),
         }
@@ -99,6 +101,18 @@ def _ca_bundle(env: Mapping[str, str]) -> Path | None:
     if not path.is_file():
         raise BadInputError(f"{name} names {path}, which is not a file.", "Point it at a PEM bundle, or unset it.")
     return path
+
+
+def _as_a_secret(bundle: Path) -> bytes:
+    if len(content := bundle.read_bytes()) <= _LARGEST_SECRET:
+        return content
+    bare = b"\n".join(dict.fromkeys(_CERTIFICATE.findall(content))) + b"\n"  # without comments and repeats
+    if bare.strip() and len(bare) <= _LARGEST_SECRET:
+        return bare
+    raise BadInputError(
+        f"The CA bundle {bundle} is too big: it has {len(content) // 1024} KiB, and a build's secret holds 500.",
+        "Set SSL_CERT_FILE to a bundle with only the authorities of your proxy and package indexes.",
+    )
 
 
 def _pip_configuration() -> dict[str, str]:

@@ -1,18 +1,22 @@
 """The image reference to give a platform, and what the local Docker, if there is one, knows about the image."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from docker.errors import APIError, DockerException
 from docker.models.images import Image
 
 from rlbake import daemon
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.image import reference, targets
+from rlbake.registry.ecr import Ecr
 from rlbake.registry.names import Name
 
 STOP_TIMEOUT = "RLBOOT_STOP_TIMEOUT"
+_ABSENT = re.compile(r"(manifest|name) unknown|: not found", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,9 @@ def launchable(given: str, *, must_be_pushed: bool, suits: Callable[[Name], bool
     # The containerd image store lists a digest under every local name too, pushed or not.
     pushed = [each for each in pushed if each.host or "/" in each.repository]
     pushed = [each for each in pushed if each.place == name.place or (not name.host and each.host and suits(each))]
+    if image and must_be_pushed and not name.digest:
+        # Only in that store is an image's id also its digest.
+        pushed = [each for each in pushed if each.digest != image.id or _may_be_in_its_registry(each)]
     if not name.digest and pushed:
         name = min(pushed, key=lambda each: (not each.host, each.place))
         say(f"The image is {name}")
@@ -52,6 +59,17 @@ def _local(name: str) -> Image | None:
     with suppress(RlbakeError):  # a cluster's login node seldom has Docker
         return daemon.local_image(daemon.connect(), name)
     return None
+
+
+def _may_be_in_its_registry(name: Name) -> bool:
+    try:
+        login = ecr.login() if (ecr := Ecr.at(name.host)) else None
+        daemon.connect().images.get_registry_data(str(name), login)
+    except (RlbakeError, DockerException, OSError) as error:
+        if isinstance(error, APIError) and (error.status_code == 404 or _ABSENT.search(str(error.explanation))):
+            return False
+        say(f"warning: could not ask the registry whether {name} was pushed: {error}", "yellow")
+    return True
 
 
 def _report_no_digest(name: Name, given: str, image: Image | None, *, is_fatal: bool) -> None:

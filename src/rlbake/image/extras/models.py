@@ -32,6 +32,8 @@ _ANY_WEIGHTS = re.compile(
 _CHAT_TEMPLATES = "additional_chat_templates/"  # the one folder that transformers reads, besides code
 LAYER_BYTES = 2_500_000_000  # nodes pull layers in parallel, and retry them one by one
 _MAX_LAYERS = 24  # Docker allows an image about 125
+_LARGEST_LAYER = 10_000_000_000  # that GitHub's registry takes
+_MAX_LAYERS_TO_FIT = 40
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,21 @@ def _layers(sizes: Mapping[str, int], label: str) -> tuple[tuple[str, ...], ...]
     names = sorted(name for name in sizes if name.isprintable() and "/." not in f"/{name}")
     chosen = [*filter(_goes_with_the_weights, names), *_weights(names, label)]
     room = max(LAYER_BYTES, 2 * sum(sizes[name] for name in chosen) // (_MAX_LAYERS - 1))
+    layers = _packed(chosen, sizes, room)
+    if room > _LARGEST_LAYER and len(smaller := _packed(chosen, sizes, _LARGEST_LAYER)) <= _MAX_LAYERS_TO_FIT:
+        layers = smaller
+    if (largest := max(sum(sizes[name] for name in layer) for layer in layers)) > _LARGEST_LAYER:
+        say(
+            f"warning: {label} needs a layer of {decimal(largest)}, and ghcr.io takes at most 10 GB."
+            " Push to a registry that takes more, such as ECR, or mount the model instead.",
+            "yellow",
+        )
+    return layers
+
+
+def _packed(names: list[str], sizes: Mapping[str, int], room: int) -> tuple[tuple[str, ...], ...]:
     layers: list[list[str]] = [[]]
-    for name in chosen:
+    for name in names:
         if layers[-1] and sum(sizes[file] for file in (*layers[-1], name)) > room:
             layers.append([])
         layers[-1].append(name)
