@@ -27,6 +27,11 @@ def no_aws_by_accident(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.fixture(autouse=True)
+def no_jobs_of_the_developers(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / secrets.token_hex(4)))
+
+
 @pytest.fixture
 def moto(monkeypatch):
     pytest.importorskip("moto")

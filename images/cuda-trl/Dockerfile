@@ -29,7 +29,7 @@ FROM ${BASE} AS stack
 WORKDIR /opt/ml/code
 RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     --mount=source=templates/build/online,target=/installers/online \
-    /installers/online apt-install ca-certificates g++ git ibverbs-providers libibverbs1 libnuma-dev librdmacm1 numactl
+    /installers/online apt-install ca-certificates g++ git ibverbs-providers libibverbs1 libnuma-dev librdmacm1 numactl wget
 
 COPY --from=python /opt/python /opt/python
 ENV PATH=/opt/rlbake/bin:/opt/python/bin:$PATH \

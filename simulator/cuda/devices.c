@@ -96,6 +96,8 @@ API(nvmlInitWithFlags, void) { return 0; }
 API(nvmlShutdown, void) { return 0; }
 API(nvmlDeviceGetCount_v2, int *count) { *count = GPUS; return 0; }
 API(nvmlDeviceGetHandleByIndex_v2, int gpu, long *handle) { *handle = gpu + 1; return 0; }
+API(nvmlDeviceGetHandleByPciBusId_v2, char *id, long *handle) { *handle = strtol(strchr(id, ':') + 1, NULL, 16) + 1; return 0; }
+API(nvmlDeviceGetComputeRunningProcesses, long handle, int *count) { *count = 0; return 0; }
 API(nvmlDeviceGetName, long handle, char *name) { strcpy(name, MODEL); return 0; }
 API(nvmlDeviceGetUUID, long handle, char *uuid) { sprintf(uuid, "GPU-00000000-0000-0000-0000-%012lx", handle - 1); return 0; }
 API(nvmlSystemGetDriverVersion, char *version) { strcpy(version, DRIVER); return 0; }

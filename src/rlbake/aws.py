@@ -30,6 +30,20 @@ def client(service: str, region: str | None) -> Any:
             raise BadInputError(f"{str(error).rstrip('.')}.", "Correct the region, or AWS_ENDPOINT_URL.") from error
 
 
+class Clients:
+    """Clients that are made anew after an error, and so find the credentials that have been renewed since."""
+
+    def __init__(self, region: str) -> None:
+        self._region, self._made = region, dict[str, Any]()
+
+    @contextmanager
+    def using(self, service: str) -> Iterator[Any]:
+        api = self._made.pop(service, None) or client(service, self._region)
+        with explained(service):
+            yield api
+        self._made[service] = api
+
+
 @contextmanager
 def explained(service: str) -> Iterator[None]:
     from botocore import exceptions

@@ -17,11 +17,13 @@ from rlbake.container_flags import Volume
 from rlbake.errors import BadInputError
 from rlbake.paths import ROOT
 from rlboot.specs import folders
-from rlboot.specs.smoke import RESULTS, SIMULATED_GPU, Result, Results
+from rlboot.specs.smoke import RESULTS, SIMULATED_GPU, SIMULATED_GPUS, Result, Results
 from rlboot.util.records import decode
 
 
-def run_tier(client: docker.DockerClient, image: str, tier: str, out: Path | None, simulated_gpu: str) -> Results:
+def run_tier(
+    client: docker.DockerClient, image: str, tier: str, out: Path | None, simulated_gpu: str | None = None
+) -> Results:
     command, is_rehearsal = ["rlboot", "smoke", f"--tier={tier}"], tier == "cpu"
     nodes = 2 if is_rehearsal else 1
     if tier == "sim" and client.images.get(image).labels.get("rlbake.gpu") != "nvidia":
@@ -31,7 +33,9 @@ def run_tier(client: docker.DockerClient, image: str, tier: str, out: Path | Non
         request = Request(image, command, folder, nodes, rehearse=is_rehearsal, offline=True, quiet=True)
         if tier == "sim":
             simulator = Volume(ROOT / "simulator", folders.SIMULATOR, read_only=True)
-            request = replace(request, env={SIMULATED_GPU: simulated_gpu}, volumes=[simulator], uses_gpus=False)
+            request = replace(
+                request, env={SIMULATED_GPU: simulated_gpu or SIMULATED_GPUS[0]}, volumes=[simulator], uses_gpus=False
+            )
         say(f"Running the {tier} tier in {image}. Its output goes to {folder / 'logs'}")
         with err.status("checking"):
             exit_code = run.run(client, request)

@@ -36,7 +36,7 @@ from support.programs import ROOT, rlbake, rlboot, run
         (["build", "--flash-attn", "flash_attn-2-py3-none-any.whl"], "is not a file"),
         (["build", "MI300", "--efa"], "--efa cannot be used with rocm"),
         (["adopt", "image"], "--tag"),
-        (["smoke", "--tier", "tpu"], "'static', 'cpu', 'gpu'"),
+        (["smoke", "--tier", "tpu"], "'static', 'cpu', 'sim', 'gpu'"),
         (["build", "--pip", "a @ https://me:hunter2/x@example.invalid/a.whl"], "~/.netrc"),
         (["build", "--verl", "oauth2:hunter2@example.invalid/verl.git"], "~/.netrc"),
         (["build", "--pip", "requirements.txt"], "names a file"),
@@ -141,7 +141,7 @@ def test_check_needs_one_size_for_a_node(flags, words):
 
 @pytest.mark.parametrize(
     ("package", "group", "helpers"),
-    [(cli_package, cli, {"config", "values"}), (cli_package.submit, cli.commands["submit"], {"shared"})],
+    [(cli_package, cli, {"config", "following", "values"}), (cli_package.submit, cli.commands["submit"], {"shared"})],
 )
 def test_every_command_module_is_listed(package, group, helpers):
     assert {module.name for module in pkgutil.iter_modules(package.__path__)} - helpers == set(group.commands)

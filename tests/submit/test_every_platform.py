@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from docker.models.images import Image
 
@@ -110,8 +112,8 @@ def test_with_no_image_the_files_tag_is_submitted(platform, tmp_path):
         ("kubernetes", [], "600", "terminationGracePeriodSeconds: 120\n"),
         ("kubernetes", ["-e", "RLBOOT_STOP_TIMEOUT=600"], "", "terminationGracePeriodSeconds: 630\n"),
         ("kubernetes", ["-e", "RLBOOT_STOP_TIMEOUT"], "0.5", "terminationGracePeriodSeconds: 31\n"),
-        ("slurm", ["-e", "RLBOOT_STOP_TIMEOUT=600"], "5", "--signal=TERM@630\n"),
-        ("slurm", [], "600", "--signal=TERM@630\n"),
+        ("slurm", ["-e", "RLBOOT_STOP_TIMEOUT=600"], "5", "--signal=B:USR1@630\n"),
+        ("slurm", [], "600", "--signal=B:USR1@630\n"),
     ],
 )
 def test_the_grace_period_is_the_stop_timeout_plus_30_s(platform, flags, shell, words):
@@ -144,3 +146,69 @@ def test_a_stop_timeout_that_the_platform_cannot_give_is_a_warning(platform, tim
 def test_a_stop_timeout_that_rlboot_would_refuse_is_not_submitted():
     with pytest.raises(BadInputError, match="RLBOOT_STOP_TIMEOUT is '10m'"):
         job(env={"RLBOOT_STOP_TIMEOUT": "10m"}).grace_seconds()
+
+
+@pytest.mark.parametrize(
+    ("platform", "patch", "shown", "gone"),
+    [
+        (
+            "sagemaker",
+            "RetryStrategy: {MaximumRetryAttempts: 2}\nCheckpointConfig: null",
+            '"MaximumRetryAttempts": 2',
+            "Checkp",
+        ),
+        (
+            "slurm",
+            "qos: high\nbegin: 12:30:00\nexclusive: null",
+            "#SBATCH --qos=high\n#SBATCH --begin=12:30:00\n",
+            "exclusive",
+        ),
+        (
+            "kubernetes",
+            "metadata: {annotations: {since: 2026-01-02}}\nspec: {backoffLimit: ~}",
+            '"2026-01-02"',
+            "backoff",
+        ),
+        ("tractorun", "yt_task_spec: {port_count: 3}\nyt_operation_spec: ~", '{"port_count": 3}', "time_limit"),
+    ],
+)
+def test_a_patch_adds_and_removes(platform, patch, shown, gone, tmp_path):
+    (tmp_path / "site.yaml").write_text(f"\ufeff{patch}".replace("\n", "\r\n"))
+    plain, patched = (
+        rlbake("submit", platform, IMAGE, "--dry-run", *flag, cwd=tmp_path) for flag in ([], ["--patch=site.yaml"])
+    )
+    assert gone in plain.stdout
+    assert shown in patched.stdout, patched.stderr
+    assert gone not in patched.stdout
+
+
+@pytest.mark.parametrize(
+    ("platform", "patch", "words"),
+    [
+        ("slurm", "a: [", "cannot be read"),
+        ("slurm", "- a", "no mapping"),
+        ("slurm", "spec: {a: 1}", "not an option of sbatch"),
+        ("slurm", json.dumps({"comment": "a\nid"}), "is not an option"),
+        ("sagemaker", "Tag: []", "Did you mean Tags?"),
+        ("sagemaker", "ResourceConfig: {InstanceCount: two}", "InstanceCount has to be of the type integer"),
+        ("sagemaker", "RoleArn: null", "RoleArn is missing"),
+        ("kubernetes", "spec: {template: {spec: {containers: [{name: node}]}}}", "replaces the whole list"),
+        ("tractorun", "pool: mine", "yt_operation_spec and yt_task_spec"),
+    ],
+)
+def test_a_bad_patch_is_refused(platform, patch, words, tmp_path):
+    (tmp_path / "site.yaml").write_text(patch)
+    done = rlbake("submit", platform, IMAGE, "--dry-run", "--patch=site.yaml", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (64, "")
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "stop", "fetch"])
+@pytest.mark.parametrize(
+    "handle", ["my-job", "pbs://1", "slurm://--all", "kubernetes://c/ns", "sagemaker://", "local://a/%00"]
+)
+def test_a_bad_handle_is_refused(command, handle, tmp_path):
+    done = rlbake(command, handle, cwd=tmp_path)
+    assert done.returncode == 64
+    assert "handle" in done.stderr
+    assert list(tmp_path.iterdir()) == []

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from hypothesis import given
 
-from rlbake.schedulers import kubernetes
+from rlbake.schedulers.kubernetes import manifests
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, rlboot, write_program
 
@@ -15,6 +15,8 @@ EVERYTHING += [
     "--node-selector=pool=y",
     "--pull-secret=pull",
     "--service-account=job",
+    "--queue=gpus",
+    "--label=team=y",
     "-e",
     "A=1e3",
     "--time-limit=2h",
@@ -23,6 +25,10 @@ EVERYTHING += [
 
 def objects(text):
     return {each["kind"]: each for each in yaml.safe_load_all(text)}
+
+
+def rendered(job, options, secrets):
+    return manifests.as_yaml([*manifests.companions(indexed := manifests.indexed_job(job, options), secrets), indexed])
 
 
 def container(found):
@@ -51,7 +57,7 @@ def test_manifests_pass_the_schema_and_ask_for_the_vendors_gpus(image, flags, li
 
 
 def test_a_pod_finds_its_cluster_and_is_never_restarted_alone():
-    found = objects(kubernetes.manifests(job(), kubernetes.Options(), {"RLBOOT_TOKEN": ""}))
+    found = objects(rendered(job(), manifests.Options(), {"RLBOOT_TOKEN": ""}))
     env = {each["name"]: each["value"] for each in container(found)["env"]} | {"JOB_COMPLETION_INDEX": "2"}
     spec = found["Job"]["spec"]
     pod = spec["template"]["spec"]
@@ -70,9 +76,26 @@ def test_a_pod_finds_its_cluster_and_is_never_restarted_alone():
 
 @given(commands, words)
 def test_any_argument_and_variable_arrives_unchanged(command, value):
-    found = objects(kubernetes.manifests(job(command, env={"A": value}), kubernetes.Options(), {"B": value}))
+    found = objects(rendered(job(command, env={"A": value}), manifests.Options(), {"B": value}))
     assert list(map(as_the_kubelet_expands, container(found)["args"])) == command
     assert as_the_kubelet_expands(container(found)["env"][-1]["value"]) == value == found["Secret"]["stringData"]["B"]
+
+
+def test_a_pod_requests_a_little_and_may_lock_memory_for_rdma():
+    def pod(*flags):
+        return container(objects(rlbake("submit", "kubernetes", IMAGE, "--gpus=4", *flags, "--dry-run").stdout))
+
+    assert pod()["resources"]["requests"] == {"cpu": "8", "memory": "32Gi"}
+    assert "securityContext" not in pod()
+    own = pod("--resource=memory=1Gi", "--resource=vpc.amazonaws.com/efa=4", "--request=cpu=1")
+    assert own["resources"]["requests"] == {"cpu": "1"}
+    assert own["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
+
+
+def test_labels_go_on_the_job_and_its_pods_and_the_queue_on_the_job():
+    found = objects(rendered(job(), manifests.Options(labels={"team": "a"}, queue="gpus"), {}))["Job"]
+    assert found["metadata"]["labels"].items() >= {"team": "a", "kueue.x-k8s.io/queue-name": "gpus"}.items()
+    assert found["spec"]["template"]["metadata"]["labels"] == {"team": "a"}
 
 
 def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
@@ -85,7 +108,7 @@ def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
     assert sent[0]["MINE"] == "hunter2"
     assert len(sent[0]["RLBOOT_TOKEN"]) == 64
     assert sent[0] != sent[1]
-    assert (tmp_path / "calls").read_text() == "create --dry-run=server --filename=-\ncreate --filename=-\n" * 2
+    assert "hunter2" not in (tmp_path / "calls").read_text()
     write_program(tmp_path / "kubectl", "#!/bin/sh\necho 'quota exceeded'; exit 1\n")
     refused = rlbake(*submit, env={"PATH": str(tmp_path), "MINE": "hunter2"})
     assert refused.returncode == 1
@@ -94,4 +117,4 @@ def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
 
 @pytest.mark.parametrize("text", ["y", "N", "on", "off", "Yes", "null", "1e3", "0o7"])
 def test_a_string_that_some_parser_takes_for_another_type_is_quoted(text):
-    assert f'"{text}": "{text}"\n' in kubernetes.manifests(job(), kubernetes.Options(node_selector={text: text}), {})
+    assert f'"{text}": "{text}"\n' in rendered(job(), manifests.Options(node_selector={text: text}), {})

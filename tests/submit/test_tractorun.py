@@ -8,8 +8,8 @@ from tractorun.mesh import Mesh
 from tractorun.private.helpers import create_attrs_converter
 from tractorun.private.run_internal import CliCommand
 
-from rlbake.schedulers import tractorun
 from rlbake.schedulers.job import RLBOOT
+from rlbake.schedulers.tractorun.plan import Options, TractorunPlan
 from rlboot.platforms.tractorun import open_vault
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, rlboot, write_program
@@ -25,6 +25,7 @@ def test_the_line_parses_with_tractoruns_own_parser_and_gives_a_cluster(tmp_path
     program, *arguments = shlex.split(rlbake("submit", "tractorun", IMAGE, *FLAGS, "--dry-run", "--", "grpo.sh").stdout)
     config = parsed(arguments)
     assert program == "tractorun"
+    assert config.no_wait
     assert config.docker_image == IMAGE
     assert config.command == [RLBOOT, "grpo.sh"]
     assert config.mesh == Mesh(3, 1, 8, "mine", ["h100"])
@@ -38,7 +39,7 @@ def test_the_line_parses_with_tractoruns_own_parser_and_gives_a_cluster(tmp_path
 
 @given(commands, words)
 def test_any_argument_and_variable_reaches_the_operation_unchanged(command, value):
-    config = parsed(tractorun.command_line(job(command, env={"A": value}), tractorun.Options())[1:])
+    config = parsed(shlex.split(TractorunPlan(job(command, env={"A": value}), Options()).text({}))[1:])
     in_the_job = shlex.split(CliCommand(command=config.command).make_yt_command().decode())
     assert in_the_job[3:] == [RLBOOT, *command]
     assert config.env[0].value == value
@@ -48,15 +49,16 @@ def test_secrets_go_through_the_vault_and_no_command_line(tmp_path):
     client = f"""#!{sys.executable}
 import json, sys
 from tractorun.cli.tractorun_runner import make_configuration
-print(json.dumps([sys.argv, make_configuration(sys.argv[1:])[2].yt_operation_spec]))
-sys.exit(7)
+spec = make_configuration(sys.argv[1:])[2].yt_operation_spec
+json.dump([sys.argv, spec], open("{tmp_path}/seen", "w"))
+print(json.dumps({{"operation_spec": spec, "operation_id": "1-2-3-4"}}))
 """
     write_program(tmp_path / "tractorun", client)
     env = {"PATH": str(tmp_path), "MINE": "hunter2 🙂"}
-    done = rlbake("submit", "tractorun", IMAGE, *FLAGS, "-e", "MINE", "--", "grpo.sh", env=env)
-    arguments, operation = json.loads(done.stdout)
-    assert done.returncode == 7
-    assert "hunter2" not in " ".join(arguments)
+    done = rlbake("submit", "tractorun", IMAGE, *FLAGS, "-e", "MINE", "--no-wait", "--", "grpo.sh", env=env)
+    arguments, operation = json.loads((tmp_path / "seen").read_text())
+    assert done.stdout == "1-2-3-4\n"
+    assert "hunter2" not in " ".join(arguments) + done.stderr
     assert operation["time_limit"] == 3_600_000
     on_a_node = {f"YT_SECURE_VAULT_{name}": value for name, value in operation["secure_vault"].items()}
     open_vault(on_a_node)

@@ -103,6 +103,7 @@ class TrainingJob:
             "resourceconfig": resources | {"network_interface_name": "eth0"},
             "hyperparameters": self.request.get("HyperParameters", {}),
             "inputdataconfig": channels,
+            "checkpointconfig": self.request.get("CheckpointConfig", {}),
         }.items():
             (disk / f"input/config/{name}.json").write_text(json.dumps(content))
         checkpoints = self.request.get("CheckpointConfig")

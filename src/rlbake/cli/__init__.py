@@ -17,12 +17,17 @@ from rlbake.cli import (
     completion,
     doctor,
     explain,
+    fetch,
     init,
+    jobs,
     lock,
+    logs,
     push,
     render,
     run,
     smoke,
+    status,
+    stop,
     submit,
     targets,
 )
@@ -30,7 +35,8 @@ from rlbake.cli.config import HELP as CONFIG_HELP
 from rlbake.console import err, say
 from rlbake.errors import BadInputError, RlbakeError, show
 
-_MODULES = (adopt, build, check, completion, doctor, explain, init, lock, push, render, run, smoke, submit, targets)
+_FOR_IMAGES = (adopt, build, completion, doctor, init, lock, push, render, smoke, targets)
+_FOR_JOBS = (check, explain, fetch, jobs, logs, run, status, stop, submit)
 
 
 @dataclass
@@ -43,7 +49,7 @@ def _set_traceback(ctx: click.Context, _option: click.Parameter, value: bool) ->
 
 
 @click.group(
-    commands=[module.command for module in _MODULES],
+    commands=[module.command for module in (*_FOR_IMAGES, *_FOR_JOBS)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="rlbake")

@@ -24,7 +24,7 @@ FILE = Path("rlbake.toml")
 HELP = "Take the flags' defaults from this file. [rlbake.toml]"
 _TOP_LEVEL = "build"
 _MAX_FILE_BYTES = 1024 * 1024
-_NOT_KEYS = ("config", "dry_run", "job")  # in a file, these would be forgotten and then surprise the user
+_NOT_KEYS = ("config", "detach", "dry_run", "job")  # in a file, these would be forgotten and then surprise the user
 _BUILT = "rlbake.built"
 
 

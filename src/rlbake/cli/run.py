@@ -1,12 +1,15 @@
+from functools import partial
 from pathlib import Path
 
 import click
 
 from rlbake import container_flags, daemon
-from rlbake.cli import config, values
+from rlbake.cli import config, following, values
 from rlbake.cluster import results, run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
 from rlbake.console import err
+from rlbake.errors import BadInputError
+from rlbake.schedulers import local
 
 _MAX_NODES = 64
 
@@ -26,6 +29,8 @@ _MAX_NODES = 64
 @click.option("--offline/--no-offline", help="Cut the nodes off from the internet.")
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
+@click.option("-d", "--detach", is_flag=True, help="Return at once, with a handle for `status`, `logs` and `stop`.")
+@click.option("--json", "as_json", is_flag=True, help="With --detach, print the handle as JSON.")
 def command(
     image: str,
     job: tuple[str, ...],
@@ -36,6 +41,8 @@ def command(
     offline: bool,
     env: tuple[str, ...],
     volume: tuple[container_flags.Volume, ...],
+    detach: bool,
+    as_json: bool,
 ) -> int:
     """Run a job on a cluster of local containers, and exit with the job's code.
 
@@ -45,10 +52,18 @@ def command(
     Example:
       rlbake run cuda --nodes 2 --rehearse -- grpo.sh trainer.total_training_steps=3
     """
+    if as_json and not detach:
+        raise BadInputError("--json prints a detached job's handle.", "Add --detach, or read report.json in --out.")
     variables = container_flags.environment(env)
     client = daemon.connect(connections=nodes + 4)
     image = config.runnable(client, image)
     with results.locked(out) as folder:
-        exit_code = run.run(client, Request(image, job, folder, nodes, platform, rehearse, offline, variables, volume))
+        request = Request(image, job, folder, nodes, platform, rehearse, offline, variables, volume, quiet=detach)
+        if detach:
+            results.prepare(folder)  # so that an earlier run's logs are never taken for this one's
+            handle = local.detach(folder, partial(run.run, client, request))
+            following.started(handle, folder.name, str(handle), as_json=as_json)
+            return 0
+        exit_code = run.run(client, request)
         err.print(summary.summarise(folder, exit_code))
     return exit_code

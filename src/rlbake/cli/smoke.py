@@ -42,6 +42,6 @@ def command(image: str | None, tier: str, gpu_type: str | None, out: Path | None
     if gpu_type and tier != "sim" and not config.is_from_file("gpu_type"):
         raise BadInputError(f"--gpu-type chooses a simulated GPU, and the {tier} tier has none.", "Pass --tier sim.")
     client = daemon.connect()
-    results = smoke.run_tier(client, config.runnable(client, image), tier, out, gpu_type or SIMULATED_GPUS[0])
+    results = smoke.run_tier(client, config.runnable(client, image), tier, out, gpu_type)
     click.echo(results.as_json() if as_json else results.as_text())
     return int(not results.passed)

@@ -5,9 +5,9 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from docker.errors import NotFound
 from docker.models.containers import Container
@@ -64,15 +64,20 @@ def fetch_folder(container: Container, source: Path, folder: Path) -> set[Path] 
         chunks, _stat = container.get_archive(str(source))
     except NotFound:
         return None
-    with tarfile.open(fileobj=io.BufferedReader(_Stream(iter(chunks))), mode="r|") as archive:
+    with tarfile.open(fileobj=stream(chunks), mode="r|") as archive:
         return merge(archive, folder)
 
 
-def merge(archive: tarfile.TarFile, folder: Path) -> set[Path]:
+def stream(chunks: Iterable[bytes], advance: Callable[[int], None] = lambda _size: None) -> IO[bytes]:
+    """The chunks as a file. `advance` gets the size of each."""
+    return io.BufferedReader(_Stream(iter(chunks), advance))
+
+
+def merge(archive: tarfile.TarFile, folder: Path, *, has_a_top_folder: bool = True) -> set[Path]:
     """Unpack an archive of one folder over `folder`. Of two files with one name, the newer stays."""
 
     def place(name: str) -> Path | None:
-        path = root.joinpath(*Path(name).parts[1:])
+        path = root.joinpath(*Path(name).parts[has_a_top_folder:])
         return path if path.name != ".." and path.parent.resolve().is_relative_to(root) else None
 
     root, seen = folder.resolve(), set()
@@ -83,6 +88,7 @@ def merge(archive: tarfile.TarFile, folder: Path) -> set[Path]:
         if member.isdir():
             path.mkdir(parents=True, exist_ok=True)
         elif not os.path.lexists(path) or int(path.lstat().st_mtime) <= member.mtime:
+            path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_name(".rlbake-partial")  # an older copy stays intact until the new one is complete
             partial.unlink(missing_ok=True)
             if member.issym():
@@ -101,10 +107,8 @@ def merge(archive: tarfile.TarFile, folder: Path) -> set[Path]:
 
 
 class _Stream(io.RawIOBase):
-    """The Docker SDK's chunks as a file."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
+    def __init__(self, chunks: Iterator[bytes], advance: Callable[[int], None]) -> None:
+        self._chunks, self._advance, self._rest = chunks, advance, memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -113,4 +117,5 @@ class _Stream(io.RawIOBase):
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._rest))
         buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        self._advance(size)
         return size

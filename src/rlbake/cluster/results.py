@@ -61,9 +61,17 @@ def _writing_to(out: Path) -> Iterator[None]:
 
 def prepare(out: Path) -> None:
     with _writing_to(out):
-        _move_to_earlier(out, [path for name in ("logs", "report.json", "stacks") if (path := out / name).exists()])
+        paths = [out / name for name in ("logs", "report.json", "stacks")]
+        _move_to_earlier(out, [path for path in paths if path.is_file() or any(path.glob("*"))])
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)
+
+
+def set_the_model_aside(out: Path) -> None:
+    """Files of two models in one folder can load as either."""
+    if any((out / "model").iterdir()):
+        _move_to_earlier(out, [out / "model"])
+        (out / "model").mkdir()
 
 
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
@@ -89,9 +97,8 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
     try:
         for container in nodes:
             files.fetch_folder(container, OUTPUT, out)
-        if read_report(out).get("model") and request.is_on_node_disk(request.model) and any((out / "model").iterdir()):
-            _move_to_earlier(out, [out / "model"])  # files of two models in one folder can load as either
-            (out / "model").mkdir()
+        if read_report(out).get("model") and request.is_on_node_disk(request.model):
+            set_the_model_aside(out)
         for source in filter(request.is_on_node_disk, {MODEL, request.model}):
             for container in nodes:
                 files.fetch_folder(container, source, out / "model")

@@ -16,6 +16,7 @@ print("STARTED", flush=True)
 engine.llm_engine.engine_core.shutdown()
 """
 QUICKLY = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "TORCH_COMPILE_DISABLE": "1"}
+QUICKLY["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
 
 for line in sys.stdin.readlines():
     done = subprocess.run([sys.executable, "-c", START, line], env=os.environ | QUICKLY, capture_output=True, text=True)

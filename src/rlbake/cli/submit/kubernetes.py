@@ -4,20 +4,26 @@ from rlbake.cli import config, values
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
-from rlbake.schedulers import kubernetes
+from rlbake.schedulers.kubernetes import manifests
+from rlbake.schedulers.kubernetes.plan import KubernetesPlan
 
-_NAME = values.Parsed("name", kubernetes.claim)
-_MOUNT = values.Parsed("claim:dst[:ro]", kubernetes.mount)
+_NAME = values.Parsed("name", manifests.claim)
+_MOUNT = values.Parsed("claim:dst[:ro]", manifests.mount)
 
 
 @click.command("kubernetes", cls=config.JobCommand)
-@shared.flags
+@shared.flags(waits=False)
 @shared.gpus
 @shared.gpu_vendor
 @click.option("--namespace", type=_NAME, help="Where to create it. [kubectl's]")
 @click.option("--results", type=_NAME, help="A ReadWriteMany claim that keeps checkpoints, model and report.")
 @click.option("-v", "--volume", type=_MOUNT, multiple=True, help="Mount a claim in every pod.")
 @click.option("--resource", type=values.PAIR, multiple=True, help="A limit for each pod, as in memory=900Gi.")
+@click.option(
+    "--request", type=values.PAIR, multiple=True, help="A request for each pod. [2 CPUs and 8Gi for each GPU]"
+)
+@click.option("--label", type=values.PAIR, multiple=True, help="A label for the Job and its pods.")
+@click.option("--queue", type=_NAME, help="Kueue's LocalQueue.")
 @click.option("--node-selector", type=values.PAIR, multiple=True, help="A label that the nodes must have.")
 @click.option("--pull-secret", type=_NAME, help="The Secret with the registry's credentials.")
 @click.option("--service-account", type=_NAME, help="The pods' service account.")
@@ -27,8 +33,11 @@ def command(
     gpu_vendor: str | None,
     namespace: str | None,
     results: str | None,
-    volume: tuple[kubernetes.Mount, ...],
+    volume: tuple[manifests.Mount, ...],
     resource: tuple[tuple[str, str], ...],
+    request: tuple[tuple[str, str], ...],
+    label: tuple[tuple[str, str], ...],
+    queue: str | None,
     node_selector: tuple[tuple[str, str], ...],
     pull_secret: str | None,
     service_account: str | None,
@@ -41,14 +50,18 @@ def command(
     """
     job = args.to_job(args.launchable().for_vendor(gpu_vendor), gpus)
     args.check(job, Hardware(gpus or 0), mounts=[mount.path for mount in volume])
-    options = kubernetes.Options(
-        namespace, results, volume, dict(resource), dict(node_selector), pull_secret, service_account
+    options = manifests.Options(
+        namespace,
+        results,
+        volume,
+        dict(resource),
+        dict(node_selector),
+        pull_secret,
+        service_account,
+        dict(request),
+        dict(label),
+        queue,
     )
     if not results:
         say("warning: without --results, files that the job saves under /opt/ml are deleted with its pods.", "yellow")
-    if args.dry_run:  # an empty value counts as unset, so this can still be applied
-        say(f"The Secret's values are left empty. Fill in {', '.join(job.secrets_with_a_token())} before you apply it.")
-        click.echo(kubernetes.manifests(job, options, dict.fromkeys(job.secrets_with_a_token(), "")), nl=False)
-    else:
-        kubernetes.launch(job, options)
-    return 0
+    return args.send(job, KubernetesPlan(job, manifests.indexed_job(job, options)))

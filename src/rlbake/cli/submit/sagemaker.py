@@ -1,4 +1,4 @@
-import json
+from dataclasses import replace
 
 import click
 
@@ -9,7 +9,8 @@ from rlbake.console import say
 from rlbake.errors import BadInputError
 from rlbake.registry import ecr
 from rlbake.registry.names import Name
-from rlbake.schedulers.sagemaker import follow, limits, request
+from rlbake.schedulers.sagemaker import request
+from rlbake.schedulers.sagemaker.job import SageMakerPlan
 
 _PLACEHOLDERS = {
     "--instance": "ml.p5.48xlarge",
@@ -19,7 +20,7 @@ _PLACEHOLDERS = {
 
 
 @click.command("sagemaker", cls=config.JobCommand)
-@shared.flags
+@shared.flags(waits=True)
 @click.option("--instance", metavar="TYPE", help="As in ml.p5.48xlarge.")
 @click.option("--role", metavar="ARN", help="The job's execution role.")
 @click.option("--output", metavar="S3", help="Results go under this, in a folder of the job's name.")
@@ -34,13 +35,24 @@ _PLACEHOLDERS = {
     help="Whether S3 channels are copied first, or streamed. [File]",
 )
 @click.option("--checkpoints", metavar="S3", help="Where to save, and to resume from. [OUTPUT/NAME/checkpoints]")
-@click.option("--disk", type=click.IntRange(1), default=200, metavar="GB", show_default=True, help="On each node.")
+@click.option(
+    "--disk",
+    type=click.IntRange(1),
+    default=200,
+    metavar="GB",
+    show_default=True,
+    help="On each node. Instances with NVMe disks ignore it.",
+)
 @click.option("--spot/--no-spot", help="Use spot instances.")
 @click.option("--subnet", multiple=True, metavar="ID", help="Run in this subnet of your VPC.")
 @click.option(
     "--security-group", multiple=True, metavar="ID", help="With --subnet. It must let nodes reach each other."
 )
-@click.option("--wait/--no-wait", default=True, help="Follow the logs, and exit with the job's result. [wait]")
+@click.option("--tag", type=values.PAIR, multiple=True, help="A tag for the job, as in team=research.")
+@click.option("--training-plan", metavar="ARN", help="Run on this reserved capacity.")
+@click.option(
+    "--compress/--no-compress", default=True, help="Pack the model as model.tar.gz, on billed time. [compress]"
+)
 def command(
     args: shared.SubmitArgs,
     instance: str | None,
@@ -54,7 +66,9 @@ def command(
     spot: bool,
     subnet: tuple[str, ...],
     security_group: tuple[str, ...],
-    wait: bool,
+    tag: tuple[tuple[str, str], ...],
+    training_plan: str | None,
+    compress: bool,
 ) -> int:
     """Create a SageMaker training job, and follow its logs until it ends.
 
@@ -76,8 +90,8 @@ def command(
     options = request.Options(
         instance, role, output, dict(channel), input_mode, checkpoints, disk, spot, subnet, security_group
     )
-    body = request.create_training_job(job, options)
-    limits.enforce(body)
+    options = replace(options, tags=dict(tag), training_plan=training_plan, compresses=compress)
+    plan = SageMakerPlan(job, request.create_training_job(job, options), region or ecr.region_of(host))
     channels = {
         f"SM_CHANNEL_{name.upper().replace('-', '_')}": f"/opt/ml/input/data/{name}" for name, _source in channel
     }
@@ -86,12 +100,7 @@ def command(
     args.check(job, instances.lookup(instance) if given_instance else None, channels)
     for warning in request.warnings(job, options):
         say(f"warning: {warning}", "yellow")
-    if not args.dry_run:
-        return follow.launch(body, region or ecr.region_of(host), wait=wait)
-    if job.secrets:
-        body["Environment"] |= dict.fromkeys(job.secrets, "")
-    click.echo(json.dumps(body, indent=2))
-    return 0
+    return args.send(job, plan, log_is_the_output=True)
 
 
 def _required(dry_run: bool, *given: str | None) -> list[str]:

@@ -1,6 +1,7 @@
 """The flags that every platform's command has, and the job that they make."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,18 +9,22 @@ from typing import Any
 
 import click
 
-from rlbake import check
-from rlbake.cli import config, values
+from rlbake import check, schedulers
+from rlbake.cli import config, following, values
 from rlbake.console import say
 from rlbake.container_flags import environment
 from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
+from rlbake.schedulers.base import Document, Plan
 from rlbake.schedulers.image import Launchable, launchable
 from rlbake.schedulers.job import JobSpec, fresh_name, is_secret
+from rlbake.schedulers.patch import merged, read_patch
 from rlboot.platforms.base import MOST_NODES
 from rlboot.specs.folders import CODE
 
 _GPUS_IN_A_DRY_RUN = 8
+
+_PATCH = values.Parsed("file", read_patch, "file")
 
 _FLAGS = (
     click.argument("image", type=values.TARGET_OR_IMAGE, required=False),
@@ -30,6 +35,8 @@ _FLAGS = (
     click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable. KEY alone is a secret."),
     click.option("--rehearse/--no-rehearse", help="Run the job on CPUs."),
     click.option("--check/--no-check", default=True, help="First run `rlbake check`, if the job is a trainer. [check]"),
+    click.option("--patch", type=_PATCH, multiple=True, help="JSON or YAML, to merge into what is sent."),
+    click.option("--json", "as_json", is_flag=True, help='Print {"job": HANDLE}. Any log then goes to stderr.'),
     click.option("--dry-run", is_flag=True, help="Print what would be sent, and send nothing."),
 )
 gpus = click.option("--gpus", type=click.IntRange(0, 64), metavar="G", help="How many GPUs on each node.")
@@ -50,7 +57,10 @@ class SubmitArgs:
     env: tuple[str, ...]
     rehearse: bool
     checks_first: bool
+    patch: tuple[Document, ...]
+    as_json: bool
     dry_run: bool
+    wait: bool
 
     def launchable(self, **options: Any) -> Launchable:
         return launchable(config.resolve_image(self.image), must_be_pushed=not self.dry_run, **options)
@@ -80,6 +90,21 @@ class SubmitArgs:
             near_the_code = [path for path in mounts if CODE.is_relative_to(path) or Path(path).is_relative_to(CODE)]
             check.before_submitting(request, mounts_its_code=bool(near_the_code))
 
+    def send(self, job: JobSpec, plan: Plan, *, log_is_the_output: bool = False) -> int:
+        """With --wait, stdout has either the job's log, or its name in the scheduler's own tools."""
+        document = functools.reduce(merged, self.patch, plan.document)
+        if self.dry_run:
+            click.echo(plan.text(document), nl=False)
+            return 0
+        handle, known_as = plan.submit(document)
+        shows_the_log = self.wait and log_is_the_output and not self.as_json
+        following.started(handle, job.name, None if shows_the_log else known_as, as_json=self.as_json)
+        if not self.wait:
+            return 0
+        log = sys.stdout if shows_the_log else sys.stderr
+        following.announce(ended := following.watch(handle, schedulers.find(handle), log, has_been_seen=True), job.name)
+        return ended.exit_code or 0
+
     def _default_gpus(self) -> int:
         if not self.dry_run:
             raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus, or --rehearse to use none.")
@@ -87,15 +112,19 @@ class SubmitArgs:
         return _GPUS_IN_A_DRY_RUN
 
 
-def flags(function: Callable[..., int]) -> Callable[..., int]:
+def flags(*, waits: bool) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Add the shared flags, which the function gets as one SubmitArgs before its own."""
+    meaning = f"Follow the log, and exit with the job's code. [{'wait' if waits else 'no-wait'}]"
 
-    @functools.wraps(function)
-    def with_args(**given: Any) -> int:
-        given["checks_first"] = given.pop("check")
-        return function(SubmitArgs(**{name: given.pop(name) for name in SubmitArgs.__annotations__}), **given)
+    def decorate(function: Callable[..., int]) -> Callable[..., int]:
+        @functools.wraps(function)
+        def with_args(**given: Any) -> int:
+            given["checks_first"] = given.pop("check")
+            return function(SubmitArgs(**{name: given.pop(name) for name in SubmitArgs.__annotations__}), **given)
 
-    decorated: Callable[..., int] = with_args
-    for flag in reversed(_FLAGS):
-        decorated = flag(decorated)
-    return decorated
+        decorated: Callable[..., int] = with_args
+        for flag in reversed((*_FLAGS, click.option("--wait/--no-wait", default=waits, help=meaning))):
+            decorated = flag(decorated)
+        return decorated
+
+    return decorate

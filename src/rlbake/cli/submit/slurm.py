@@ -10,20 +10,21 @@ from rlbake.console import say
 from rlbake.container_flags import Volume
 from rlbake.instances import Hardware
 from rlbake.paths import user_path
-from rlbake.schedulers import slurm
 from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
+from rlbake.schedulers.slurm import script
+from rlbake.schedulers.slurm.job import SlurmPlan
 
 # sbatch exports the shell's whole environment, so the check has to see these too.
 _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 
 
 @click.command("slurm", cls=config.JobCommand)
-@shared.flags
+@shared.flags(waits=False)
 @shared.gpus
 @shared.gpu_vendor
 @click.option(
     "--runtime",
-    type=click.Choice(slurm.RUNTIMES, case_sensitive=False),
+    type=click.Choice(script.RUNTIMES, case_sensitive=False),
     help="What starts the image. [pyxis; apptainer for a .sif]",
 )
 @click.option("--out", type=values.OUT, help="Where the log and results go, on a shared disk. [runs/NAME]")
@@ -31,7 +32,6 @@ _READ_BY_A_JOB = re.compile(r"WANDB_\w+|MODEL|DATA|CRITIC|CHECKPOINTS|SHARDING")
 @click.option("--partition", metavar="NAME", help="The partition to run in.")
 @click.option("--account", metavar="NAME", help="The account to charge.")
 @click.option("--sbatch", multiple=True, metavar="OPTION", help="Any other option, as in --sbatch=--qos=high.")
-@click.option("--wait/--no-wait", help="Wait for the job, and exit with its code.")
 def command(
     args: shared.SubmitArgs,
     gpus: int | None,
@@ -42,7 +42,6 @@ def command(
     partition: str | None,
     account: str | None,
     sbatch: tuple[str, ...],
-    wait: bool,
 ) -> int:
     """Submit with sbatch, for Pyxis or Apptainer. IMAGE may also be a .sqsh or .sif file.
 
@@ -50,18 +49,15 @@ def command(
     Example:
       rlbake submit slurm ghcr.io/my-team/grpo:v1 --nodes 4 --gpus 8 --partition gpu -- grpo.sh
     """
-    is_file = args.image.endswith(slurm.IMAGE_FILES)
+    is_file = args.image.endswith(script.IMAGE_FILES)
     image = Launchable(str(user_path(args.image).absolute())) if is_file else args.launchable()
     job = args.to_job(image.for_vendor(gpu_vendor), gpus)
     exported = {name: value for name, value in os.environ.items() if _READ_BY_A_JOB.fullmatch(name)}
     args.check(job, Hardware(gpus or 0), exported, [mount.destination for mount in volume])
     named = [f"--{flag}={value}" for flag, value in (("partition", partition), ("account", account)) if value]
-    runtime = slurm.runtime_for(args.image, None if is_file and config.is_from_file("runtime") else runtime)
+    runtime = script.runtime_for(args.image, None if is_file and config.is_from_file("runtime") else runtime)
     out = out or Path("runs", job.name).absolute()
-    options = slurm.Options(out, runtime, volume, [*named, *sbatch], os.environ.get(STOP_TIMEOUT))
-    for warning in slurm.warnings(job, options):
+    options = script.Options(out, runtime, volume, [*named, *sbatch], os.environ.get(STOP_TIMEOUT))
+    for warning in script.warnings(job, options):
         say(f"warning: {warning}", "yellow")
-    if not args.dry_run:
-        return slurm.launch(job, options, wait=wait)
-    click.echo(slurm.script(job, options), nl=False)
-    return 0
+    return args.send(job, SlurmPlan(job, options))

@@ -1,16 +1,14 @@
-import shlex
-
 import click
 
 from rlbake.cli import config
 from rlbake.cli.submit import shared
 from rlbake.console import say
 from rlbake.instances import Hardware
-from rlbake.schedulers import tractorun
+from rlbake.schedulers.tractorun.plan import Options, TractorunPlan
 
 
 @click.command("tractorun", cls=config.JobCommand)
-@shared.flags
+@shared.flags(waits=True)
 @shared.gpus
 @click.option("--yt-path", metavar="PATH", help="tractorun's folder in Cypress.")
 @click.option("--pool", metavar="NAME", help="The pool to run in.")
@@ -28,7 +26,7 @@ def command(
     memory: int | None,
     docker_auth: str | None,
 ) -> int:
-    """Launch with tractorun, and exit with its code. Build the image with --pip tractorun.
+    """Launch with tractorun, and follow the log. Build the image with --pip tractorun.
 
     \b
     Example:
@@ -36,10 +34,6 @@ def command(
     """
     job = args.to_job(args.launchable(), gpus)
     args.check(job, Hardware(gpus or 0))
-    options = tractorun.Options(yt_path, pool, pool_tree, cpus, memory, docker_auth)
+    options = Options(yt_path, pool, pool_tree, cpus, memory, docker_auth)
     say("warning: YTsaurus keeps none of a job's files, so the job has to upload its own results.", "yellow")
-    if not args.dry_run:
-        return tractorun.launch(job, options)
-    say(f"A real launch also puts {', '.join(job.secrets_with_a_token())} in the operation's vault.")
-    click.echo(shlex.join(tractorun.command_line(job, options)))
-    return 0
+    return args.send(job, TractorunPlan(job, options), log_is_the_output=True)

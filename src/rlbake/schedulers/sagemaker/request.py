@@ -33,6 +33,9 @@ class Options:
     spot: bool = False
     subnets: Sequence[str] = ()
     security_groups: Sequence[str] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    training_plan: str | None = None
+    compresses: bool = True
 
 
 def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
@@ -57,9 +60,13 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
             "InstanceType": options.instance,
             "InstanceCount": job.nodes,
             "VolumeSizeInGB": options.disk_gb,
+            **without_empty({"TrainingPlanArn": options.training_plan}),
         },
         "InputDataConfig": [_channel(name, source) for name, source in options.channels.items()],
-        "OutputDataConfig": {"S3OutputPath": options.output},
+        "OutputDataConfig": {
+            "S3OutputPath": options.output,
+            **({} if options.compresses else {"CompressionType": "NONE"}),
+        },
         # Always set, since checkpoints are otherwise deleted with the instances.
         "CheckpointConfig": {"S3Uri": checkpoints_of(job, options), "LocalPath": str(CHECKPOINTS)},
         "StoppingCondition": without_empty(limits),
@@ -67,6 +74,7 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
         "VpcConfig": without_empty(network),
         "HyperParameters": packed,
         "Environment": {**job.env, **job.secrets},
+        "Tags": [{"Key": key, "Value": value} for key, value in options.tags.items()],
     }
     return without_empty(request)
 
@@ -117,6 +125,8 @@ def _channel(name: str, source: str) -> dict[str, Any]:
 def _validate(job: JobSpec, options: Options) -> None:
     if job.image.vendor == "amd":
         raise BadInputError("The image is for AMD GPUs, and SageMaker has none.", "Use the cuda target.")
+    if options.spot and options.training_plan:
+        raise BadInputError("A training plan is reserved capacity, and --spot is not.", "Pass only one of them.")
     needs_vpc = any(source.startswith(tuple(_FILE_SYSTEMS)) for source in options.channels.values())
     if bool(options.subnets) != bool(options.security_groups) or (needs_vpc and not options.subnets):
         raise BadInputError(

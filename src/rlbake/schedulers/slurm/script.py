@@ -1,4 +1,4 @@
-"""Slurm: one sbatch script, in which one srun starts the image on every node."""
+"""The batch script. Nothing here reaches Slurm."""
 
 import re
 import shlex
@@ -7,17 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlbake import jinja
-from rlbake.console import say
 from rlbake.container_flags import Volume
-from rlbake.errors import BadInputError, RlbakeError
-from rlbake.process import call, require
+from rlbake.errors import BadInputError
 from rlbake.registry.names import Name
+from rlbake.schedulers.base import Document
 from rlbake.schedulers.image import STOP_TIMEOUT
 from rlbake.schedulers.job import RLBOOT, JobSpec
 from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
 
 RUNTIMES = ("pyxis", "apptainer")
 IMAGE_FILES = (".sqsh", ".sif")  # in the same order
+LOG = "slurm-{}.log"
+_CLASHES = {"gres": r" (--gpus|--gres[= ]\S*gpu|-G)", "mem": r" --mem-per-", "exclusive": r" (--oversubscribe|-s\b)"}
+# The login shell's variables reach the job. These would name another cluster, or break Python.
+_STALE = ("RAY_ADDRESS", "RLBOOT_NODES", "RLBOOT_RANK", "TRAINING_JOB_NAME", "TRACTO_CONFIG", "PYTHONHOME")
+# These name files, and are dropped if the container does not have them.
+_HOST_PATHS = (
+    *("CC", "CXX", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "TMPDIR", "XDG_CACHE_HOME"),
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "TRITON_CACHE_DIR", "PYTHONUSERBASE"),
+)
 _MAX_SIGNAL_SECONDS = 65535  # sbatch's limit for --signal
 
 
@@ -37,36 +45,93 @@ def runtime_for(image: str, asked: str | None) -> str:
     return own or asked or RUNTIMES[0]
 
 
-def script(job: JobSpec, options: Options) -> str:
+def directives(job: JobSpec, options: Options) -> Document:
+    """sbatch's options by their long names, without those that the user's own would clash with."""
+    ours = {
+        "job-name": job.name,
+        "nodes": job.nodes,
+        "ntasks-per-node": 1,
+        "gres": f"gpu:{job.gpus}" if job.gpus else None,
+        "exclusive": True,
+        "mem": 0,
+        "time": -(-job.seconds // 60),
+        "signal": f"B:USR1@{_signal_seconds(job, options)}",
+        "output": f"{str(options.out).replace('%', '%%')}/{LOG.format('%j')}",
+        "open-mode": "append",  # a job that is requeued keeps its id
+        "export": "ALL",
+    }
+    theirs = " " + " ".join(options.directives)
+    clashing = [name for name, pattern in _CLASHES.items() if re.search(pattern, theirs)]
+    return {name: value for name, value in ours.items() if value is not None and name not in clashing}
+
+
+def script(job: JobSpec, options: Options, document: Document) -> str:
     kept = {options.out: OUTPUT, options.out / "checkpoints": CHECKPOINTS, options.out / "model": MODEL}
     volumes = [*(Volume(folder, place, False) for folder, place in kept.items()), *options.volumes]
-    _validate(job, volumes, options.directives)
+    ours = [
+        f"--{name}" + f"={_quoted(str(value))}" * (value is not True)
+        for name, value in document.items()
+        if value is not False
+    ]
+    _validate(job, volumes, [*ours, *options.directives])
+    if odd := next(
+        (
+            name
+            for name, value in document.items()
+            if isinstance(value, dict | list) or not re.fullmatch(r"\w[\w-]*", name)
+        ),
+        None,
+    ):
+        raise BadInputError(f"The patch's {odd[:80]!r} is not an option of sbatch.", "Write one such as `qos: high`.")
+    lines = [*ours, *map(_as_meant, options.directives)]
+    has_gpus = any(re.match(r"--gres[= ]\W?.*gpu|--gpus|-G", line) for line in lines)
     mounts = ",".join(f"{v.source}:{v.destination}{':ro' * v.read_only}" for v in volumes)
-    no_gpus = {} if job.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # or the runtime fails where there is no driver
-    env = {"RLBOOT_OUTPUT": str(OUTPUT), **no_gpus, **job.env}
-    image, pull = job.image.reference, None
+    no_gpus = {} if has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # or the runtime fails where there is no driver
+    env = {"RLBOOT_OUTPUT": str(OUTPUT), "RLBOOT_LOG_DIR": str(OUTPUT / "logs"), **no_gpus, **job.env}
+    image, pull, given = job.image.reference, None, {*env, *job.secrets}
     if options.runtime == "pyxis":
         runtime = _pyxis(image, mounts, [*env, *job.secrets])
     else:
         if not image.endswith(IMAGE_FILES):  # once, and not on every node into one cache
-            image, pull = str(options.out / "image.sif"), f"docker://{image}"
+            image, pull = str(_image_file(image, options.out)), f"docker://{image}"
         env = {f"APPTAINERENV_{name}": value for name, value in env.items()}  # or the image's own value would win
-        runtime = _apptainer(image, mounts, job.image.vendor if job.gpus else None)
+        runtime = _apptainer(image, mounts, job.image.vendor if has_gpus else None)
     return jinja.render(
         "jobs/slurm.sbatch.j2",
-        {"bash": bash_word},
+        {"bash": bash_word, "sh": shlex.quote},
         job=job,
-        minutes=-(-job.seconds // 60),
-        warning=_signal_seconds(job, options),
-        log=shlex.quote(f"{str(options.out).replace('%', '%%')}/slurm-%j.log"),
-        directives=options.directives,
+        directives=lines,
+        stale=[name for name in _STALE if name not in given],
+        host_paths=[name for name in _HOST_PATHS if name not in given],
+        mounted=[str(volume.destination) for volume in volumes],
+        out=str(options.out),
+        output=OUTPUT,
         folders=[str(folder) for folder in kept],
         env=env,
         image=image,
         pull=pull,
+        is_pinned="@" in job.image.reference,
         runtime=runtime,
         command=[RLBOOT, *job.command],
     )
+
+
+def _image_file(reference: str, out: Path) -> Path:
+    """Converting an image takes many minutes, with the GPUs held. So jobs whose folders are side by side share one."""
+    digest = Name.parse(reference).digest
+    return out.parent / ".rlbake-images" / f"{digest.partition(':')[2]}.sif" if digest else out / "image.sif"
+
+
+def _quoted(value: str) -> str:
+    """As sbatch reads a directive: it ends a word at a space and a line at a #."""
+    return value if re.fullmatch(r"""[^\s"'\\#]*""", value) else '"' + re.sub(r'(["\\#])', r"\\\1", value) + '"'
+
+
+def _as_meant(directive: str) -> str:
+    """`--name=any text` is one option. Several options in one, and a value in quotes, stay as they are."""
+    name, equals, value = directive.partition("=")
+    is_written_for_sbatch = re.fullmatch(r"""("[^"]*"|'[^']*'|[^\s"'#]*)( +--?[a-zA-Z].*)?""", value)
+    return directive if " " in name or is_written_for_sbatch else name + equals + _quoted(value)
 
 
 def _signal_seconds(job: JobSpec, options: Options) -> int:
@@ -77,30 +142,9 @@ def _signal_seconds(job: JobSpec, options: Options) -> int:
 def warnings(job: JobSpec, options: Options) -> Iterator[str]:
     if (actual := _signal_seconds(job, options)) < (needed := job.grace_seconds(options.stop_timeout)):
         yield (
-            f"the job gets SIGTERM {actual} s before its time limit, but may need {needed} s to stop."
+            f"the job is told to stop {actual} s before its time limit, but may need {needed} s to stop."
             f" {'Lower' if actual == _MAX_SIGNAL_SECONDS else 'Raise --time-limit, or lower'} {STOP_TIMEOUT}."
         )
-
-
-def launch(job: JobSpec, options: Options, *, wait: bool) -> int:
-    """Secrets go in sbatch's environment, which Slurm passes to the job, since others can read the script."""
-    text = script(job, options)
-    sbatch = require("sbatch", "Run this on the cluster's login node, or copy the output of --dry-run there.")
-    options.out.mkdir(parents=True, exist_ok=True)
-    (path := options.out / "job.sbatch").write_text(text)
-    started: list[str] = []
-
-    def announce(line: str) -> None:
-        if number := re.fullmatch(r"(\d+)(;.*)?", line):
-            started.append(number[1])
-            say(f"Submitted job {number[1]}. Its files go to {options.out}, and `scancel {number[1]}` stops it.")
-
-    command = [sbatch, "--parsable", *["--wait"] * wait, str(path)]
-    done = call(command, env=job.secrets_with_a_token(), on_line=announce)
-    if not started:
-        raise RlbakeError("sbatch rejected the job.", "Correct the error above.", details=done.tail)
-    print(started[0])
-    return done.exit_code
 
 
 def bash_word(word: str) -> str:

@@ -8,12 +8,14 @@ from typing import Any
 
 import yaml
 
-from rlbake.console import say
-from rlbake.errors import BadInputError, RlbakeError
-from rlbake.process import call, require
+from rlbake.errors import BadInputError
+from rlbake.schedulers.base import Document
 from rlbake.schedulers.job import JobSpec, without_empty
 from rlboot.specs.folders import CHECKPOINTS, MODEL, OUTPUT
 
+MANAGED = {"app.kubernetes.io/managed-by": "rlbake"}
+_DAYS_KEPT = 30
+_IS_RDMA = re.compile(r"rdma|efa|roce|infiniband|mlnx|hostdev", re.IGNORECASE)
 _YAML_KEYWORDS = ("yes", "off", "true", "false", "null")
 _CLAIM = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 
@@ -35,25 +37,45 @@ class Options:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     pull_secret: str | None = None
     service_account: str | None = None
+    requests: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    queue: str | None = None  # Kueue's
 
 
-def manifests(job: JobSpec, options: Options, secrets: Mapping[str, str]) -> str:
-    labels = {"app.kubernetes.io/managed-by": "rlbake"}
-    metadata = without_empty({"name": job.name, "namespace": options.namespace, "labels": labels})
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": job.name}}
-    indexed = {
+def indexed_job(job: JobSpec, options: Options) -> Document:
+    labels = without_empty({**options.labels, "kueue.x-k8s.io/queue-name": options.queue})
+    metadata = {"name": job.name, "namespace": options.namespace, "labels": {**MANAGED, **labels}}
+    spec = {
         "completionMode": "Indexed",
         "completions": job.nodes,
         "parallelism": job.nodes,
         "backoffLimit": 0,  # a restarted pod has no cluster to join
-        "template": {"spec": _pod(job, options)},
+        "ttlSecondsAfterFinished": _DAYS_KEPT * 86400,
+        "template": without_empty(
+            {"metadata": without_empty({"labels": dict(options.labels)}), "spec": _pod(job, options)}
+        ),
     }
-    objects = [
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": without_empty(metadata), "spec": spec}
+
+
+def companions(job: Document, secrets: Mapping[str, str]) -> list[Document]:
+    """A Job that exists already becomes their owner, so that they go when it does."""
+    own = job["metadata"]
+    metadata = {"name": own["name"], "namespace": own.get("namespace"), "labels": own.get("labels")}
+    metadata = without_empty({**metadata, "ownerReferences": "uid" in own and [as_owner(job)]})
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": own["name"]}}
+    return [
         {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": dict(secrets)},
         {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},
-        {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": indexed},
     ]
-    return yaml.dump_all(objects, Dumper=_QuotingDumper, sort_keys=False, width=math.inf)
+
+
+def as_owner(job: Document) -> Document:
+    return {"apiVersion": "batch/v1", "kind": "Job", "name": job["metadata"]["name"], "uid": job["metadata"]["uid"]}
+
+
+def as_yaml(objects: Sequence[Document]) -> str:
+    return str(yaml.dump_all(objects, Dumper=_QuotingDumper, sort_keys=False, width=math.inf))
 
 
 def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
@@ -62,7 +84,8 @@ def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
     mounts = [*results, *options.mounts]
     volumes = {name: f"claim-{n}" for n, name in enumerate(dict.fromkeys(mount.claim for mount in mounts))}
     cluster = {"RLBOOT_NODES": str(job.nodes), "RLBOOT_HEAD": f"{job.name}-0.{job.name}", "RLBOOT_JOB": job.name}
-    env = {**cluster, "RLBOOT_OUTPUT": str(OUTPUT), **job.env}
+    logs = {"RLBOOT_LOG_DIR": str(OUTPUT / "logs")} if options.results else {}  # a pod's own goes with the pod
+    env = {**cluster, "RLBOOT_OUTPUT": str(OUTPUT), **logs, **job.env}
     gpus = {f"{job.image.vendor or 'nvidia'}.com/gpu": str(job.gpus)} if job.gpus else {}
     container = {
         "name": "node",
@@ -70,7 +93,9 @@ def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
         "args": [_escaped(word) for word in job.command],
         "env": [{"name": name, "value": _escaped(value)} for name, value in env.items()],
         "envFrom": [{"secretRef": {"name": job.name}}],
-        "resources": without_empty({"limits": {**gpus, **options.resources}}),
+        "resources": without_empty({"limits": {**gpus, **options.resources}, "requests": _requests(job, options)}),
+        # Without it, a pod may lock only a few MiB, and NCCL cannot use the device.
+        "securityContext": any(map(_IS_RDMA.search, options.resources)) and {"capabilities": {"add": ["IPC_LOCK"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "shm", "mountPath": "/dev/shm"},
@@ -103,6 +128,14 @@ def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
     }
 
 
+def _requests(job: JobSpec, options: Options) -> dict[str, str]:
+    """A pod that requests nothing is evicted first. These fit the smallest GPU nodes. A limit is its own request."""
+    least = (
+        {"cpu": str(2 * job.gpus), "memory": f"{8 * job.gpus}Gi"} if job.gpus else {"cpu": "250m", "memory": "512Mi"}
+    )
+    return {**{name: amount for name, amount in least.items() if name not in options.resources}, **options.requests}
+
+
 def _escaped(text: str) -> str:
     """Kubernetes would otherwise expand $(NAME)."""
     return text.replace("$", "$$")
@@ -110,6 +143,9 @@ def _escaped(text: str) -> str:
 
 class _QuotingDumper(yaml.SafeDumper):
     """Quotes every string, since parsers disagree on y, 1e3 and 0o7. Only keys that look like fields stay bare."""
+
+    def ignore_aliases(self, _data: Any) -> bool:
+        return True
 
     def represent_data(self, data: Any) -> yaml.Node:
         if isinstance(data, str):
@@ -119,21 +155,6 @@ class _QuotingDumper(yaml.SafeDumper):
             if re.fullmatch(r"[a-z][A-Za-z]{2,}", key.value) and key.value.lower() not in _YAML_KEYWORDS:
                 key.style = None
         return node
-
-
-def launch(job: JobSpec, options: Options) -> None:
-    kubectl = require("kubectl", "Install it, or give the output of --dry-run to someone who has it.")
-    text = manifests(job, options, job.secrets_with_a_token())
-    # Not `apply`, which would copy the Secret into an annotation, and change a job of the same name.
-    # A server-side dry run comes first, since kubectl goes on to the next object when one fails.
-    for flags in (["--dry-run=server"], []):
-        if not (done := call([kubectl, "create", *flags, "--filename=-"], stdin=text)).ok:
-            raise RlbakeError("kubectl did not create the job.", "Correct the error above.", details=done.tail)
-    prefix = f"kubectl{f' -n {options.namespace}' if options.namespace else ''}"
-    head = f"job-name={job.name},batch.kubernetes.io/job-completion-index=0"
-    say(f"Follow it with `{prefix} logs -f -l {head} --tail=-1`.")
-    say(f"Stop it, or clean up after it, with `{prefix} delete job,service,secret {job.name}`.")
-    print(job.name)
 
 
 def claim(given: str) -> str:

@@ -1,0 +1,1 @@
+"""tractorun, on YTsaurus: the command line for its own client, and following the operation."""
