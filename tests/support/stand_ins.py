@@ -44,6 +44,10 @@ def kubernetes_node():
     return _node("kubernetes", ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd", "coredns"])
 
 
+def slurm_node():
+    return _node("slurm", ["apptainer 1.4.*"])
+
+
 def _node(name, wanted):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -58,17 +62,11 @@ def _lock(path, wanted):
     path.write_text("".join(sorted(pins)))
 
 
-def _build(file, tag, folder, base_image=None, **values):
+def _build(file, tag, folder, **values):
     """After the stages that the staged Dockerfile starts with, so that the host's mirrors work here too."""
     installers = (folder / "Dockerfile").read_text().partition("FROM ${BASE}")[0]
     online = f"{_SECRETS} --mount=from=installers,source=/installers,target=/installers"
     rest = Template((_FILES / file).read_text()).safe_substitute(values, SECRETS=_SECRETS, ONLINE=online)
     (folder / "Dockerfile").write_text(installers + rest)
-    images, options = {"BASE": base_image or debian(), "TOOLS": debian()}, build.Options([f"rlbake-stand-in:{tag}"])
+    images, options = {"BASE": debian(), "TOOLS": debian()}, build.Options([f"rlbake-stand-in:{tag}"])
     return build.from_context(daemon.connect(), folder, "stand-in", images, HostNetwork.detect(), options).tags[0]
-
-
-def slurm_node(slim, folder):
-    context.stage(targets.find("slim"), Extras(), folder)
-    shutil.copytree(_FILES / "slurm", folder / "slurm")
-    return _build("slurm.Dockerfile", "slurm", folder, base_image=slim)
