@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from support import model_sizes
+from support import guides, model_sizes
 from support.images import build
-from support.programs import rlbake, write_program
+from support.programs import ROOT, rlbake, write_program
 from support.simulator import simulate
 
 pytestmark = pytest.mark.docker
@@ -64,6 +64,13 @@ def start_vllm(image, models, engines, **where):
 @pytest.mark.parametrize(("size", "gpu"), [("7B", "l40s"), ("14B", "l40s"), ("32B", "l40s"), ("72B", "h100")])
 def test_the_recipe_fits_itself_to_four_nodes(cuda, models, size, gpu):
     assert {finding["kind"] for finding in check_grpo(cuda, models, gpu, size)} == {"default", "estimate"}
+
+
+def test_the_guide_shows_what_check_prints(cuda, tmp_path):
+    model_sizes.write(tmp_path / "qwen-14b", "14B")
+    (command,) = guides.shown_for("memory")
+    shown = (ROOT / "docs/memory.md").read_text().partition("```text\n")[2].partition("```")[0]
+    assert shown in guides.follow(command, tmp_path).stdout
 
 
 def test_a_model_too_large_for_one_gpus_engine_is_refused(cuda, models):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import kubernetes, sagemaker, slurm, ytsaurus
+from support import guides, kubernetes, sagemaker, slurm, ytsaurus
 from support.programs import RLBAKE, ROOT, eventually, rlbake
 
 pytestmark = pytest.mark.docker
@@ -161,6 +161,13 @@ def test_a_job_that_fails_gives_its_code_and_its_cause(platform):
     found = status(platform, submit(platform, "--", "bash", "-c", job), "--wait")
     assert found.items() >= {"state": "failed", "exit_code": 7, "cause": "gpu-oom"}.items()
     assert "memory" in found["reason"]
+
+
+def test_the_guides_commands_take_a_jobs_name(slim, tmp_path):
+    rlbake("run", slim, "--detach", "--offline", "--out", tmp_path / "my-job", "--", "echo", "HELLO")
+    shown = [guides.follow(command, tmp_path).stdout for command in guides.shown_for("jobs")]
+    assert "HELLO" in shown[2]
+    assert (tmp_path / "runs/my-job/report.json").exists()
 
 
 @only("kubernetes")
