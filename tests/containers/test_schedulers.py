@@ -215,11 +215,12 @@ def test_a_job_says_why_it_waits_and_its_name_is_free_when_it_has_ended(platform
     assert (taken.returncode, leftovers()) == (64, ["secret/again", "service/again"])
     assert platform.run("stop", handle, "--wait").returncode == 0
     assert platform.run(*platform.flags("again"), "--wait", "--", "true").stdout == "again\n"
-    assert status(platform, handle)["state"] == "succeeded"
+    assert platform.run("status", "again").stdout.startswith("succeeded")
+    assert platform.run("status", handle).stdout.startswith("stopped")
     assert leftovers() == ["service/again"]
     platform.service.kubectl("delete", "job", "again")
     eventually(lambda: not leftovers())
-    assert platform.run("status", handle, "--wait").returncode == 76
+    assert platform.run("status", handle, "--wait", env={"XDG_STATE_HOME": os.devnull}).returncode == 76
 
 
 @only("slurm")

@@ -203,6 +203,20 @@ def test_a_bad_patch_is_refused(platform, patch, words, tmp_path):
     assert words in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("platform", "patch"),
+    [
+        ("sagemaker", "Environment: {HF_TOKEN: hunter2}"),
+        ("tractorun", "yt_operation_spec: {secure_vault: {a: hunter2}}"),
+    ],
+)
+def test_a_dry_run_shows_no_secret_from_a_patch(platform, patch, tmp_path):
+    (tmp_path / "site.yaml").write_text(patch)
+    done = rlbake("submit", platform, IMAGE, "--dry-run", "--patch=site.yaml", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "hunter2" not in done.stdout
+
+
 @pytest.mark.parametrize("command", ["status", "logs", "stop", "fetch"])
 @pytest.mark.parametrize(
     "handle", ["my-job", "pbs://1", "slurm://--all", "kubernetes://c/ns", "sagemaker://", "local://a/%00"]

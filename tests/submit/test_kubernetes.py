@@ -1,5 +1,6 @@
 import json
 import re
+from datetime import datetime
 
 import kubernetes_validate
 import pytest
@@ -7,6 +8,7 @@ import yaml
 from hypothesis import given
 
 from rlbake.schedulers.kubernetes import manifests
+from rlbake.schedulers.kubernetes.job import KubernetesJob
 from support.jobs import IMAGE, commands, job, words
 from support.programs import rlbake, rlboot, write_program
 
@@ -113,6 +115,24 @@ def test_kubectl_gets_a_fresh_token_and_the_secrets_on_its_stdin(tmp_path):
     refused = rlbake(*submit, env={"PATH": str(tmp_path), "MINE": "hunter2"})
     assert refused.returncode == 1
     assert "quota exceeded" in refused.stderr
+
+
+@pytest.mark.parametrize("zone", ["Z", "+08:00", "-07:00"])
+def test_each_line_of_a_pod_is_shown_once_in_any_time_zone(zone):
+    def at(line):
+        return datetime.fromisoformat(line.split()[0])
+
+    class Kubectl:
+        def run(self, *arguments):
+            since = arguments[-1].partition("--since-time=")[2] or "2000-01-01T00:00:00Z"
+            return "".join(line for line in written if at(line) >= at(since))
+
+    followed, written, shown = KubernetesJob("", "team", "mine"), [], []
+    followed._kubectl = Kubectl()
+    for number in range(9):
+        written.append(f"2026-01-01T12:00:0{number // 3}.{number}23456789{zone} line {number}\n")
+        shown += followed._new_lines_of("node-0", "pod") if number % 2 == 0 else []
+    assert shown == [f"line {number}" for number in range(9)]
 
 
 @pytest.mark.parametrize("text", ["y", "N", "on", "off", "Yes", "null", "1e3", "0o7"])

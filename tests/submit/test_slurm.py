@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -81,6 +82,7 @@ def test_an_option_of_the_users_is_one_word_for_sbatch(given, written):
 
 def test_a_default_gives_way_to_an_option_that_it_clashes_with():
     assert "#SBATCH --gres=gpu:8\n" in dry_run(IMAGE)
+    assert re.findall("--gres.*", dry_run(IMAGE, "--sbatch=--gres=lscratch:100")) == ["--gres=gpu:8,lscratch:100"]
     script = dry_run("/a.sif", "--gpus=0", "--sbatch=--gpus-per-node=h100:8", "--sbatch=--mem-per-gpu=100G")
     assert [word for word in ("--gres", "--mem=", "=void") if word in script] == []
     assert "--nv" in script
@@ -120,14 +122,40 @@ def test_an_image_is_converted_once_for_each_digest_and_the_jobs_code_comes_back
         ("JobState=PENDING Reason=Priority ExitCode=0:0", "", "", ("pending", None, "Priority")),
         ("JobState=NODE_FAIL ExitCode=0:0", "", "", ("failed", 70, "NODE_FAIL")),
         ("JobState=FAILED ExitCode=1:0", "", "pyxis: no such image", ("failed", 1, "no such image")),
+        (
+            "JobState=RUNNING ExitCode=0:0 Command=/theirs.sh",
+            "",
+            "rlboot: failed (exit 3): Mine.",
+            ("failed", 3, "Mine"),
+        ),
         ("", "CANCELLED by 5|0:0", "", ("stopped", 143, "CANCELLED")),
         ("", "", "rlboot: lost (exit 70, node-lost): Lost node 1.", ("failed", 70, "Lost node 1.")),
     ],
 )
 def test_status_comes_from_the_controller_or_accounting_or_the_log(tmp_path, scontrol, sacct, log, expected):
-    write_program(tmp_path / "scontrol", f"#!/bin/sh\necho '{scontrol or 'Invalid job id'}'; exit {int(not scontrol)}")
+    write_program(
+        tmp_path / "scontrol",
+        f"#!/bin/sh\necho '{scontrol or 'Ignoring FastSchedule=1. Invalid job id'}'; exit {int(not scontrol)}",
+    )
     write_program(tmp_path / "sacct", f"#!/bin/sh\necho '{sacct}'")
     (tmp_path / "slurm-7.log").write_text(log)
     found = json.loads(rlbake("status", f"slurm://7{tmp_path}", "--json", env={"PATH": str(tmp_path)}).stdout)
     assert (found["state"], found["exit_code"]) == expected[:2]
     assert expected[2] in found["reason"]
+
+
+def test_a_forgotten_jobs_files_are_fetched_and_replace_nothing_until_all_have_come(tmp_path):
+    write_program(tmp_path / "scontrol", "#!/bin/sh\necho 'Invalid job id'; exit 1")
+    for name, text in {"job/model/new": "", "job/slurm-7.log": "hello\n", "out/model/old": "", "out/notes": ""}.items():
+        write_program(tmp_path / name, text)
+
+    def on(folder, command, *flags):
+        return rlbake(command, f"slurm://7{tmp_path}/{folder}", *flags, env={"PATH": str(tmp_path)}, cwd=tmp_path)
+
+    assert (on("job", "status").returncode, on("job", "logs").stdout) == (76, "hello\n")
+    assert on("unmounted", "fetch", "--out=out").returncode == 76
+    assert (tmp_path / "out/model/old").exists()
+    assert on("job", "fetch", "--out=out").returncode == 0
+    assert [path.name for path in tmp_path.glob("out/model/*")] == ["new"]
+    assert [path.name for path in tmp_path.glob("out/earlier/*/*/*")] == ["old"]
+    assert (tmp_path / "out/notes").exists()

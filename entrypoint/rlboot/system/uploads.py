@@ -44,12 +44,19 @@ def is_under_way(file: Path) -> bool:
     return os.path.lexists(f"{file}{UPLOADING}")
 
 
+def _is_uploaded(file: Path) -> bool:
+    """A file that was written again, as verl's tracker is, may still have the marker of its last upload."""
+    with suppress(OSError):
+        return Path(f"{file}{UPLOADED}").stat().st_mtime >= file.stat().st_mtime
+    return False
+
+
 def pending(folder: Path, since: float) -> list[Path]:
     """The files that S3 may lack. Those from before `since` came from there. Hidden ones may be left out."""
     return [
         path
         for path in files(folder)
-        if not os.path.lexists(f"{path}{UPLOADED}")
+        if not _is_uploaded(path)
         and (is_under_way(path) or (path.stat().st_mtime >= since and "/." not in f"/{path.relative_to(folder)}"))
     ]
 

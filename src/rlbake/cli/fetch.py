@@ -1,6 +1,5 @@
-from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
-from typing import TextIO
 
 import click
 from rich import progress
@@ -10,7 +9,6 @@ from rlbake.cli import following, values
 from rlbake.cluster import results, summary
 from rlbake.console import err, say
 from rlbake.paths import plain_name
-from rlbake.schedulers import follow
 from rlbake.schedulers.base import Handle, Scheduler
 
 
@@ -26,29 +24,22 @@ def command(handle: Handle, out: Path | None, with_checkpoints: bool) -> int:
       rlbake fetch my-job --out runs/my-job
     """
     job = schedulers.find(handle)
-    if (found := follow.look(job)).exit_code is None:
+    if (found := following.look_if_possible(handle, job)) and found.exit_code is None:
         say(f"warning: the job is still {found.state}, so this is only what it has left so far.", "yellow")
-    with ExitStack() as stack:
-        if not (out and (own := job.folder()) and own.resolve() == out.resolve()):
-            out = stack.enter_context(results.locked(out))
-            _fetch(job, out, with_checkpoints=with_checkpoints)
-        err.print(summary.summarise(out, found.exit_code) if found.exit_code is not None else f"It is in {out}/")
+    if not (out and (own := job.folder()) and own.resolve() == out.resolve()):
+        with results.locked(out) as out, results.replacing(out) as fetched:
+            _fetch(job, fetched, with_checkpoints=with_checkpoints)
+    err.print(summary.summarise(out, found.exit_code) if found and found.exit_code is not None else f"It is in {out}/")
     return 0
 
 
-def _fetch(job: Scheduler, out: Path, *, with_checkpoints: bool) -> None:
-    results.prepare(out)
-    results.set_the_model_aside(out)
+def _fetch(job: Scheduler, folder: Path, *, with_checkpoints: bool) -> None:
     columns = (progress.TextColumn("fetching"), progress.FileSizeColumn(), progress.TransferSpeedColumn())
     with progress.Progress(*columns, progress.TimeElapsedColumn(), console=err) as shown:
         task = shown.add_task("", total=None)
-        job.fetch(out, lambda size: shown.advance(task, size), with_checkpoints=with_checkpoints)
-    if not any((out / "logs").iterdir()):
-        with ExitStack() as stack:
-            files: dict[str, TextIO] = {}
-            for node, line in job.new_lines():
-                if node not in files:
-                    files[node] = stack.enter_context(
-                        (out / "logs" / f"{plain_name(node or 'job')}.log").open("w", encoding="utf-8")
-                    )
-                print(line, file=files[node])
+        job.fetch(folder, lambda size: shown.advance(task, size), with_checkpoints=with_checkpoints)
+    if not any(folder.glob("logs/*")):
+        (folder / "logs").mkdir(exist_ok=True)
+        for node, lines in groupby(job.new_lines(), key=lambda each: each[0]):
+            with (folder / "logs" / f"{plain_name(node or 'job')}.log").open("a", encoding="utf-8") as log:
+                log.writelines(f"{line}\n" for _node, line in lines)

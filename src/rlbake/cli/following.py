@@ -9,7 +9,7 @@ import click
 from rlbake.cli import values
 from rlbake.console import say
 from rlbake.schedulers import follow, history
-from rlbake.schedulers.base import Handle, Scheduler, State, Status
+from rlbake.schedulers.base import Handle, Scheduler, State, Status, UnknownJobError
 
 _COLOURS = {State.SUCCEEDED: "green", State.FAILED: "red", State.STOPPED: "red"}
 handle_argument = click.argument(
@@ -27,9 +27,31 @@ def started(handle: Handle, name: str, result: str | None, *, as_json: bool) -> 
         click.echo(json.dumps({"job": str(handle)}) if as_json else result)
 
 
-def watch(handle: Handle, job: Scheduler, log: TextIO | None, *, has_been_seen: bool = False) -> Status:
+def look(handle: Handle, job: Scheduler) -> Status:
+    """A scheduler forgets, but this machine may have seen the job end."""
     try:
-        ended = follow.until_it_ends(job, log, has_been_seen=has_been_seen)
+        history.note(handle, found := follow.look(job))
+    except UnknownJobError:
+        if not (remembered := history.ending_of(handle)):
+            raise
+        return remembered
+    return found
+
+
+def look_if_possible(handle: Handle, job: Scheduler) -> Status | None:
+    """None for a job that nobody remembers, and whose files are here all the same."""
+    try:
+        return look(handle, job)
+    except UnknownJobError as error:
+        if not ((folder := job.folder()) and folder.is_dir()):
+            raise
+        say(f"warning: {error.cause}", "yellow")
+        return None
+
+
+def watch(handle: Handle, job: Scheduler, log: TextIO | None) -> Status:
+    try:
+        ended = follow.until_it_ends(job, log)
     except KeyboardInterrupt:
         say(f"The job goes on, and is still billed. `rlbake logs {handle} --follow` follows it again.", "yellow")
         say(f"`rlbake stop {handle}` stops it.", "yellow")

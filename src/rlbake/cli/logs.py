@@ -19,7 +19,9 @@ def command(handle: Handle, to_the_end: bool) -> int:
       rlbake logs my-job --follow
     """
     job = schedulers.find(handle)
-    found = following.watch(handle, job, sys.stdout) if to_the_end else follow.look(job)
-    if to_the_end or not follow.show_new_lines(job, sys.stdout):
+    found = following.look_if_possible(handle, job)
+    if found and to_the_end and (found.exit_code is None or job.log_lag):
+        following.announce(following.watch(handle, job, sys.stdout))
+    elif (not follow.show_new_lines(job, sys.stdout) or to_the_end) and found:
         following.announce(found)
     return 0

@@ -5,7 +5,6 @@ import click
 
 from rlbake import schedulers
 from rlbake.cli import following
-from rlbake.schedulers import follow, history
 from rlbake.schedulers.base import Handle
 
 
@@ -23,7 +22,7 @@ def command(handle: Handle, wait: bool, as_json: bool) -> int:
       rlbake status sagemaker://us-west-2/my-job --wait
     """
     job = schedulers.find(handle)
-    found = following.watch(handle, job, None) if wait else follow.look(job)
-    history.note(handle, found)
+    if (found := following.look(handle, job)).exit_code is None and wait:
+        found = following.watch(handle, job, None)
     click.echo(json.dumps({"job": str(handle), **asdict(found)}) if as_json else str(found))
     return (found.exit_code or 0) if wait else 0

@@ -1,10 +1,8 @@
-
 import click
 
 from rlbake import schedulers
 from rlbake.cli import following
 from rlbake.console import say
-from rlbake.schedulers import follow
 from rlbake.schedulers.base import Handle
 
 
@@ -19,7 +17,7 @@ def command(handle: Handle, wait: bool) -> int:
       rlbake stop my-job
     """
     job = schedulers.find(handle)
-    if (found := follow.look(job)).exit_code is not None:
+    if (found := following.look(handle, job)).exit_code is not None:
         say(f"The job has ended already: {found}")
         return 0
     job.stop()

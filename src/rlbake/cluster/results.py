@@ -3,6 +3,7 @@
 import fcntl
 import os
 import tarfile
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -67,11 +68,15 @@ def prepare(out: Path) -> None:
             (out / name).mkdir(parents=True, exist_ok=True)
 
 
-def set_the_model_aside(out: Path) -> None:
-    """Files of two models in one folder can load as either."""
-    if any((out / "model").iterdir()):
-        _move_to_earlier(out, [out / "model"])
-        (out / "model").mkdir()
+@contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """A folder to fill. Only when that is done do its entries go into `out`, and those of their names to earlier/."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as partial:
+        yield Path(partial)
+        new = [path for path in Path(partial).iterdir() if path.is_file() or any(path.iterdir())]
+        _move_to_earlier(out, [out / path.name for path in new if os.path.lexists(out / path.name)])
+        for path in new:
+            path.replace(out / path.name)
 
 
 def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
@@ -97,8 +102,9 @@ def collect(containers: Containers, request: Request, restored: set[Path]) -> No
     try:
         for container in nodes:
             files.fetch_folder(container, OUTPUT, out)
-        if read_report(out).get("model") and request.is_on_node_disk(request.model):
-            set_the_model_aside(out)
+        if read_report(out).get("model") and request.is_on_node_disk(request.model) and any((out / "model").iterdir()):
+            _move_to_earlier(out, [out / "model"])  # files of two models in one folder can load as either
+            (out / "model").mkdir()
         for source in filter(request.is_on_node_disk, {MODEL, request.model}):
             for container in nodes:
                 files.fetch_folder(container, source, out / "model")

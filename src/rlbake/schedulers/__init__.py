@@ -13,10 +13,10 @@ from rlbake.schedulers.tractorun.job import TractorunJob
 
 # Each with the form of its handles, and a pattern for their parts.
 SCHEDULERS: dict[str, tuple[Callable[..., Scheduler], str, str]] = {
-    "kubernetes": (KubernetesJob, "CONTEXT/NAMESPACE/NAME", r"[^/]*/\w[\w.-]*/\w[\w.-]*"),
+    "kubernetes": (KubernetesJob, "CONTEXT/NAMESPACE/NAME/UID", r"[^/]*(/\w[\w.-]*){2,3}"),
     "local": (LocalJob, "ID/FOLDER", r"\w+/.+"),
     "sagemaker": (SageMakerJob, "REGION/NAME", r"[\w-]+/[\w-]+"),
-    "slurm": (SlurmJob, "ID/FOLDER", r"\d+(/.+)?"),
+    "slurm": (SlurmJob, "ID/FOLDER", r"\d+(@[\w.-]+)?(/.+)?"),
     "tractorun": (TractorunJob, "PROXY/OPERATION", r"[^/]*/[\da-f-]+"),
 }
 

@@ -39,7 +39,7 @@ def copy_results(source: Path, out: Path, advance: Advance, *, with_checkpoints:
     def left_out(folder: str, names: list[str]) -> list[str]:
         unwanted = ("earlier", "image.sif", *["checkpoints"] * (not with_checkpoints))
         own = [name for name in names if name in unwanted or name.startswith(".")] if Path(folder) == source else []
-        return own + [name for name in names if Path(folder, name).resolve() == out.resolve()]
+        return own + [name for name in names if out.resolve().is_relative_to(Path(folder, name).resolve())]
 
     if not source.is_dir():
         raise RlbakeError(f"The job's folder, {source}, is not on this machine.", "Run this where it is mounted.")

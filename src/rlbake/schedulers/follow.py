@@ -1,7 +1,6 @@
 """Watch a job until it ends, on any scheduler."""
 
 import time
-from collections.abc import Callable
 from typing import TextIO
 
 import click
@@ -31,16 +30,15 @@ def show_new_lines(job: Scheduler, stream: TextIO) -> bool:
     return bool(count)
 
 
-def until_it_ends(job: Scheduler, log: TextIO | None, *, has_been_seen: bool = False) -> Status:
+def until_it_ends(job: Scheduler, log: TextIO | None) -> Status:
     """Says each change of state, and shows the job's output in `log`."""
-    show = _patient(lambda: show_new_lines(job, log)) if log else bool
+    output = _Output(job, log)
     last, last_seen, is_out_of_sight = None, time.monotonic(), False
     while True:
         try:
             status = look(job)
         except LostSightError as error:
-            is_hopeless = isinstance(error, UnknownJobError) or not (has_been_seen or last)
-            if is_hopeless or time.monotonic() > last_seen + _SECONDS_OUT_OF_SIGHT:
+            if isinstance(error, UnknownJobError) or time.monotonic() > last_seen + _SECONDS_OUT_OF_SIGHT:
                 raise
             if not is_out_of_sight:
                 say(f"warning: {error} rlbake keeps trying for {_SECONDS_OUT_OF_SIGHT // 60} minutes.", "yellow")
@@ -48,31 +46,29 @@ def until_it_ends(job: Scheduler, log: TextIO | None, *, has_been_seen: bool = F
         else:
             last_seen, is_out_of_sight = time.monotonic(), False
             if status.exit_code is not None:
-                _show_the_rest(job, show)
+                output.show_the_rest()
                 return status
             if last != (last := status):
                 say(str(status))
-            show()
+            output.show()
         time.sleep(job.seconds_between_looks)
 
 
-def _show_the_rest(job: Scheduler, show: Callable[[], bool]) -> None:
-    quiet_until = time.monotonic() + job.log_lag
-    while show() or (show is not bool and time.monotonic() < quiet_until):
-        time.sleep(min(job.log_lag, 1))
+class _Output:
+    def __init__(self, job: Scheduler, log: TextIO | None) -> None:
+        self._job, self._log, self._warnings = job, log, set[str]()
 
-
-def _patient(show: Callable[[], bool]) -> Callable[[], bool]:
-    """A log that cannot be read is reported once, and asked for again."""
-    said: set[str] = set()
-
-    def show_or_warn() -> bool:
+    def show(self) -> bool:
+        """A log that cannot be read is reported once, and asked for again."""
         try:
-            return show()
+            return self._log is not None and show_new_lines(self._job, self._log)
         except RlbakeError as error:
-            if error.cause not in said:
-                say(f"warning: cannot show the log. {error}", "yellow")
-            said.add(error.cause)
+            if error.cause not in self._warnings:
+                say(f"warning: cannot show the log. {error} {error.details}".strip(), "yellow")
+            self._warnings.add(error.cause)
             return False
 
-    return show_or_warn
+    def show_the_rest(self) -> None:
+        last_due = time.monotonic() + self._job.log_lag
+        while self.show() or (self._log and time.monotonic() < last_due):
+            time.sleep(min(self._job.log_lag, 1))

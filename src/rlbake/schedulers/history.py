@@ -34,6 +34,11 @@ def note(handle: Handle, status: Status) -> None:
             _append(entry.with_status(status))
 
 
+def ending_of(handle: Handle) -> Status | None:
+    endings = [entry for entry in entries() if entry.job == str(handle)]
+    return next((Status.ended(each.exit_code, each.reason) for each in endings if each.exit_code is not None), None)
+
+
 def entries() -> list[Entry]:
     """The oldest first."""
     found = {}

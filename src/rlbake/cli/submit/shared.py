@@ -102,7 +102,7 @@ class SubmitArgs:
         if not self.wait:
             return 0
         log = sys.stdout if shows_the_log else sys.stderr
-        following.announce(ended := following.watch(handle, schedulers.find(handle), log, has_been_seen=True), job.name)
+        following.announce(ended := following.watch(handle, schedulers.find(handle), log), job.name)
         return ended.exit_code or 0
 
     def _default_gpus(self) -> int:

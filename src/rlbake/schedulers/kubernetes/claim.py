@@ -15,7 +15,7 @@ from rlbake.cluster import files
 from rlbake.console import say
 from rlbake.errors import RlbakeError
 from rlbake.schedulers.base import Advance
-from rlbake.schedulers.kubernetes import manifests
+from rlbake.schedulers.kubernetes import events, manifests
 from rlbake.schedulers.kubernetes.kubectl import Kubectl
 from rlboot.specs.folders import OUTPUT
 
@@ -73,14 +73,22 @@ def _reader(kubectl: Kubectl, job: Any) -> Iterator[str]:
     spec |= {"restartPolicy": "Never", "terminationGracePeriodSeconds": 0}
     metadata = {"name": name, "labels": manifests.MANAGED, "ownerReferences": [manifests.as_owner(job)]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    say(f"Starting the pod {name}, to read the job's claim")
+    say("Starting a pod to read the job's claim")
     kubectl.run("create", "--filename=-", stdin=json.dumps(pod))
     try:
-        deadline = time.monotonic() + _SECONDS_TO_START
-        while (kubectl.get("pod", name) or {}).get("status", {}).get(
-            "phase"
-        ) == "Pending" and time.monotonic() < deadline:
-            time.sleep(1)
+        _wait_for(kubectl, name)
         yield name
     finally:
         kubectl.run("delete", "pod", name, "--ignore-not-found", "--wait=false")
+
+
+def _wait_for(kubectl: Kubectl, name: str) -> None:
+    deadline, last = time.monotonic() + _SECONDS_TO_START, ""
+    while (pod := kubectl.get("pod", name)) and pod["status"]["phase"] == "Pending":
+        if last != (last := events.why_it_waits(kubectl, pod)):
+            say(last)
+        if "ImagePullBackOff" in last or time.monotonic() > deadline:
+            raise RlbakeError(
+                f"The pod that reads the claim does not start. {last}", "The job's files are still there."
+            )
+        time.sleep(1)

@@ -70,6 +70,14 @@ def companions(job: Document, secrets: Mapping[str, str]) -> list[Document]:
     ]
 
 
+def ours_called(name: str) -> list[str]:
+    """Selectors for kubectl, which leave alone any object of that name that rlbake did not make."""
+    return [
+        *(f"--selector={label}={value}" for label, value in MANAGED.items()),
+        f"--field-selector=metadata.name={name}",
+    ]
+
+
 def as_owner(job: Document) -> Document:
     return {"apiVersion": "batch/v1", "kind": "Job", "name": job["metadata"]["name"], "uid": job["metadata"]["uid"]}
 

@@ -12,8 +12,6 @@ from rlbake.schedulers.kubernetes import admission, manifests
 from rlbake.schedulers.kubernetes.job import KubernetesJob
 from rlbake.schedulers.kubernetes.kubectl import Kubectl, KubectlError
 
-_OURS = ",".join(f"{label}={value}" for label, value in manifests.MANAGED.items())
-
 
 @dataclass(frozen=True)
 class KubernetesPlan:
@@ -46,7 +44,8 @@ class KubernetesPlan:
         except BaseException:
             kubectl.run("delete", "job", name, "--wait=false")
             raise
-        return Handle("kubernetes", (context, created["metadata"].get("namespace", "default"), name)), name
+        where, uid = created["metadata"].get("namespace", "default"), created["metadata"].get("uid", "")[:8]
+        return Handle("kubernetes", (context, where, name, *[uid] * bool(uid))), name
 
     def _checked(self, document: Document) -> Document:
         with suppress(LookupError, TypeError):
@@ -74,6 +73,5 @@ def _free_the_name(kubectl: Kubectl, context: str, name: str) -> None:
             fix = f"Choose another --name, or wait for that job, or stop it: `rlbake stop {name}`."
             raise BadInputError(f"The namespace has a Job called {name} already, whose state is {status.state}.", fix)
         say(f"Replacing the earlier job of this name, which has {status.state}.")
-    ours = (f"--selector={_OURS}", f"--field-selector=metadata.name={name}")
     with suppress(KubectlError):  # if anything is left, `create` will say
-        kubectl.run("delete", "job,service,secret", *ours, "--cascade=foreground")
+        kubectl.run("delete", "job,service,secret", *manifests.ours_called(name), "--cascade=foreground")

@@ -12,7 +12,7 @@ from rlbake import aws
 from rlbake.cluster import files
 from rlbake.errors import RlbakeError
 from rlbake.schedulers.base import Advance, Document, Handle, Scheduler, State, Status, UnknownJobError
-from rlbake.schedulers.job import JobSpec
+from rlbake.schedulers.job import JobSpec, is_secret
 from rlbake.schedulers.sagemaker import limits
 from rlbake.schedulers.sagemaker.logs import Logs
 from rlboot.specs.verdict import Outcome
@@ -33,7 +33,8 @@ class SageMakerPlan:
     def text(self, document: Document) -> str:
         limits.enforce(document)
         env = {
-            name: "" if name in self.job.secrets else value for name, value in document.get("Environment", {}).items()
+            name: "" if name in self.job.secrets or is_secret(name, value) else value
+            for name, value in document.get("Environment", {}).items()
         }
         return json.dumps(document | {"Environment": env} if env else document, indent=2) + "\n"
 

@@ -17,6 +17,7 @@ from rlbake.schedulers.slurm import script
 from rlboot.specs.verdict import Outcome
 
 _ON_THE_LOGIN_NODE = "Run this on the cluster's login node."
+_SCRIPT = "job.sbatch"
 _RUNNING = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING")
 # The endings that are Slurm's own doing.
 _ENDINGS = dict.fromkeys(("CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE"), Outcome.STOPPED)
@@ -40,21 +41,25 @@ class SlurmPlan:
         text, out = self.text(document), self.options.out
         sbatch = require("sbatch", "Run this on the cluster's login node, or copy the output of --dry-run there.")
         out.mkdir(parents=True, exist_ok=True)
-        (path := out / "job.sbatch").write_text(text)
+        (path := out / _SCRIPT).write_text(text)
         done = call([sbatch, "--parsable", path], env=self.job.secrets_with_a_token())
-        if not (number := re.search(r"(?m)^(\d+)(;.*)?$", done.tail)):
+        if not (number := re.search(r"(?m)^(\d+)(;[\w.-]+)?$", done.tail)):
             raise RlbakeError("sbatch rejected the job.", "Correct the error above.", details=done.tail)
-        return Handle("slurm", (number[1], *out.parts[1:])), number[1]
+        return Handle("slurm", (number[0].replace(";", "@"), *out.parts[1:])), number[1]
 
 
 class SlurmJob(Scheduler):
     seconds_between_looks = 3
 
     def __init__(self, number: str, *folder: str) -> None:
-        self._number, self._folder, self._has_ended = number, folder, False
+        """`number` is the job's id, and for another cluster's job `ID@CLUSTER`."""
+        (self._number, _, cluster), self._folder, self._has_ended = number.partition("@"), folder, False
+        self._where = [f"--clusters={cluster}"] * bool(cluster)
 
     def status(self) -> Status:
         about = self._as_the_controller_knows_it() or self._from_accounting()
+        if self._folder and about.get("Command", own := str(self.folder() / _SCRIPT)) != own:
+            about = {}  # the number is another job's, or another cluster's
         if not about and (verdict := Status.in_log(self._log.tail())):
             self._has_ended = True
             return verdict
@@ -82,7 +87,7 @@ class SlurmJob(Scheduler):
     def stop(self) -> None:
         """A plain scancel would signal every process, and kill them 30 s later."""
         gently = ["--batch", "--signal=USR1"] * (self.status().state == State.RUNNING)
-        if not (done := call([require("scancel", _ON_THE_LOGIN_NODE), *gently, self._number])).ok:
+        if not (done := call([require("scancel", _ON_THE_LOGIN_NODE), *self._where, *gently, self._number])).ok:
             raise RlbakeError(f"scancel did not stop job {self._number}.", "Correct the above.", details=done.tail)
 
     def fetch(self, out: Path, advance: Advance, *, with_checkpoints: bool) -> None:
@@ -103,13 +108,18 @@ class SlurmJob(Scheduler):
 
     def _as_the_controller_knows_it(self) -> dict[str, str]:
         """It forgets a job five minutes after its end."""
-        done = call([require("scontrol", _ON_THE_LOGIN_NODE), "--oneliner", "show", "job", self._number])
+        done = call([require("scontrol", _ON_THE_LOGIN_NODE), *self._where, "--oneliner", "show", "job", self._number])
         if not (done.ok or "Invalid job id" in done.tail):
             raise RlbakeError("scontrol failed.", "Correct the error above.", details=done.tail)
-        return dict(re.findall(r"(\w+)=(\S*)", done.tail)[::-1])  # the first of each, since a comment comes later
+        line = next((line for line in done.tail.splitlines() if "JobState=" in line), "")
+        return dict(re.findall(r"(\w+)=(\S*)", line)[::-1])  # the first of each, since a comment comes later
 
     def _from_accounting(self) -> dict[str, str]:
         """Not every site has it."""
         flags = ["--allocations", "--noheader", "--parsable2", "--format=State,ExitCode", f"--jobs={self._number}"]
-        rows = re.findall(r"(?m)^([A-Z_]+).*\|(\d+:\d+)$", call(["sacct", *flags]).tail) if which("sacct") else []
+        rows = (
+            re.findall(r"(?m)^([A-Z_]+).*\|(\d+:\d+)$", call(["sacct", *self._where, *flags]).tail)
+            if which("sacct")
+            else []
+        )
         return dict(zip(("JobState", "ExitCode"), rows[-1], strict=True)) if rows else {}

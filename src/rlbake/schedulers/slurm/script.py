@@ -1,5 +1,6 @@
 """The batch script. Nothing here reaches Slurm."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ RUNTIMES = ("pyxis", "apptainer")
 IMAGE_FILES = (".sqsh", ".sif")  # in the same order
 LOG = "slurm-{}.log"
 _CLASHES = {"gres": r" (--gpus|--gres[= ]\S*gpu|-G)", "mem": r" --mem-per-", "exclusive": r" (--oversubscribe|-s\b)"}
+_OTHER_RESOURCES = re.compile(r"--gres[= ]((?!\S*gpu)\S+)")  # sbatch would keep only the last --gres
 # The login shell's variables reach the job. These would name another cluster, or break Python.
 _STALE = ("RAY_ADDRESS", "RLBOOT_NODES", "RLBOOT_RANK", "TRAINING_JOB_NAME", "TRACTO_CONFIG", "PYTHONHOME")
 # These name files, and are dropped if the container does not have them.
@@ -47,11 +49,12 @@ def runtime_for(image: str, asked: str | None) -> str:
 
 def directives(job: JobSpec, options: Options) -> Document:
     """sbatch's options by their long names, without those that the user's own would clash with."""
+    others = [found[1] for each in options.directives if (found := _OTHER_RESOURCES.fullmatch(each))]
     ours = {
         "job-name": job.name,
         "nodes": job.nodes,
         "ntasks-per-node": 1,
-        "gres": f"gpu:{job.gpus}" if job.gpus else None,
+        "gres": ",".join([f"gpu:{job.gpus}", *others]) if job.gpus else None,
         "exclusive": True,
         "mem": 0,
         "time": -(-job.seconds // 60),
@@ -83,7 +86,8 @@ def script(job: JobSpec, options: Options, document: Document) -> str:
         None,
     ):
         raise BadInputError(f"The patch's {odd[:80]!r} is not an option of sbatch.", "Write one such as `qos: high`.")
-    lines = [*ours, *map(_as_meant, options.directives)]
+    theirs = [each for each in options.directives if not ("gres" in document and _OTHER_RESOURCES.fullmatch(each))]
+    lines = [*ours, *map(_as_meant, theirs)]
     has_gpus = any(re.match(r"--gres[= ]\W?.*gpu|--gpus|-G", line) for line in lines)
     mounts = ",".join(f"{v.source}:{v.destination}{':ro' * v.read_only}" for v in volumes)
     no_gpus = {} if has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # or the runtime fails where there is no driver
@@ -118,8 +122,9 @@ def script(job: JobSpec, options: Options, document: Document) -> str:
 
 def _image_file(reference: str, out: Path) -> Path:
     """Converting an image takes many minutes, with the GPUs held. So jobs whose folders are side by side share one."""
-    digest = Name.parse(reference).digest
-    return out.parent / ".rlbake-images" / f"{digest.partition(':')[2]}.sif" if digest else out / "image.sif"
+    digest, may_share = Name.parse(reference).digest, os.access(out.parent, os.W_OK) or not out.parent.exists()
+    folder = (out.parent if may_share else out) / ".rlbake-images"
+    return folder / f"{digest.partition(':')[2]}.sif" if digest else out / "image.sif"
 
 
 def _quoted(value: str) -> str:

@@ -1,4 +1,4 @@
-"""Follow an operation, through the client library that comes with tractorun."""
+"""Follow an operation, through YTsaurus's client library."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -67,10 +67,8 @@ class TractorunJob(Scheduler):
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
-        try:
-            import yt.wrapper as yt
-        except ImportError as error:
-            raise RlbakeError("YTsaurus's client is missing.", "Run `pip install tractorun`, beside rlbake.") from error
+        import yt.wrapper as yt  # slow, and no other scheduler needs it
+
         config = yt.default_config.get_config_from_env()
         config["proxy"]["retries"]["count"] = 2  # whoever asks will ask again
         try:

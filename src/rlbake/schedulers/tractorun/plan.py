@@ -44,7 +44,8 @@ class TractorunPlan:
 
     def text(self, document: Document) -> str:
         say(f"A real launch also puts {', '.join(self.job.secrets_with_a_token())} in the operation's vault.")
-        specs = [f"--{name.replace('_', '-')}={json.dumps(spec)}" for name, spec in _checked(document).items()]
+        document = merged(document, {name: {"secure_vault": None} for name in _checked(document)})
+        specs = [f"--{name.replace('_', '-')}={json.dumps(spec)}" for name, spec in document.items()]
         return shlex.join(["tractorun", *specs, *self._arguments()]) + "\n"
 
     def submit(self, document: Document) -> tuple[Handle, str]:
