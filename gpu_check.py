@@ -33,6 +33,7 @@ def _isolate(scratch: Path) -> None:
     os.environ |= {"PYTHONUSERBASE": site.getuserbase(), "HOME": str(scratch), "PATH": ":".join(map(str, programs))}
     os.environ |= dict.fromkeys(("HF_HUB_OFFLINE", "DO_NOT_TRACK", "VLLM_NO_USAGE_STATS", "RLBOOT_GPU_NODES"), "1")
     os.environ.pop("RAY_ADDRESS", None)
+    os.chdir(scratch)  # Hydra leaves a folder where it runs
 
 
 def _tiny(scratch: Path) -> Path:

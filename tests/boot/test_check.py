@@ -8,6 +8,7 @@ import pytest
 
 from rlboot.check import reading, summary, trial
 from rlboot.specs import check, events
+from rlboot.trainers.trl import Trl
 from rlboot.trainers.verl import Verl
 from support.programs import write_program
 
@@ -163,3 +164,10 @@ def test_a_main_of_ones_own_counts_among_a_scripts_trainers(tmp_path, monkeypatc
     (tmp_path / "mine.py").write_text("run_ppo(config)")
     (tmp_path / "job.sh").write_text(f"python -m verl.trainer.main_ppo\n{second}")
     assert reading.trainer_lines(Verl(), ["bash", "job.sh"]) == lines
+
+
+@pytest.mark.parametrize("message", ["echo", "die 64", "printf %s"])
+def test_a_message_that_quotes_a_trainer_starts_none(tmp_path, message):
+    start = "torchrun -m trl.scripts.grpo"
+    (tmp_path / "job.sh").write_text(f'{message} "Try {start}"\n{start}\nbash -c "{start}"')
+    assert reading.trainer_lines(Trl(), ["bash", str(tmp_path / "job.sh")]) == 2

@@ -26,7 +26,7 @@ def may_start_a_trainer(trainer: Trainer, job: Sequence[str]) -> bool:
 def trainer_lines(trainer: Trainer, job: Sequence[str]) -> int:
     """How many lines start a trainer themselves, and not by way of another shell script."""
     direct = (call for call in calls_in(job) if call.line and not _runs_a_shell_script(call))
-    return len({call.line for call in direct if trainer.is_started_by(call.words) or _starts_a_main(call)})
+    return len({call.line for call in direct if trainer.is_started_by(_without_messages(call)) or _starts_a_main(call)})
 
 
 def has_a_loop(job: Sequence[str]) -> bool:
@@ -48,6 +48,11 @@ def python_of(call: Call) -> str:
 
 def _runs_a_shell_script(call: Call) -> bool:
     return not python_of(call) and bool(script_text(script_in(call.words) or ""))
+
+
+def _without_messages(call: Call) -> list[str]:
+    """An error or a hint may quote a trainer's command."""
+    return [call.words[0], *(word for word in call.words[1:] if " " not in word)]
 
 
 def _starts_a_main(call: Call) -> bool:

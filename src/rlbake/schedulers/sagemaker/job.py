@@ -71,8 +71,9 @@ class SageMakerJob(Scheduler):
         return self._logs.new_lines()
 
     def stop(self) -> None:
-        with self._clients.using("sagemaker") as api:
-            api.stop_training_job(TrainingJobName=self._name)
+        if self._describe()["TrainingJobStatus"] == "InProgress":  # SageMaker refuses to stop a job that is stopping
+            with self._clients.using("sagemaker") as api:
+                api.stop_training_job(TrainingJobName=self._name)
 
     def fetch(self, out: Path, advance: Advance, *, with_checkpoints: bool) -> None:
         job = self._describe()

@@ -19,6 +19,7 @@ class TractorunJob(Scheduler):
     def __init__(self, proxy: str, operation: str) -> None:
         self._proxy, self._operation, self._has_ended = proxy, operation, False
         self._shown: dict[str, bytes] = {}
+        self._yt: Any = None  # kept, since a Ctrl-C is lost if it comes while Python finalises a client
 
     def status(self) -> Status:
         with self._client() as client:
@@ -72,7 +73,8 @@ class TractorunJob(Scheduler):
         config = yt.default_config.get_config_from_env()
         config["proxy"]["retries"]["count"] = 2  # whoever asks will ask again
         try:
-            yield yt.YtClient(self._proxy or None, config=config)
+            self._yt = self._yt or yt.YtClient(self._proxy or None, config=config)
+            yield self._yt
         except (yt.YtError, OSError) as error:
             if isinstance(error, yt.YtError) and error.is_no_such_operation():
                 raise UnknownJobError(f"YTsaurus has no operation {self._operation}.", "Check the handle.") from error
