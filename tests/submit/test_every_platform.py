@@ -186,6 +186,7 @@ def test_a_patch_adds_and_removes(platform, patch, shown, gone, tmp_path):
     ("platform", "patch", "words"),
     [
         ("slurm", "a: [", "cannot be read"),
+        ("slurm", "a: .nan", "cannot be read"),
         ("slurm", "- a", "no mapping"),
         ("slurm", "spec: {a: 1}", "not an option of sbatch"),
         ("slurm", json.dumps({"comment": "a\nid"}), "is not an option"),

@@ -20,7 +20,7 @@ def read_patch(given: str) -> Document:
     text = read_text(path)
     try:
         patch = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader)
-        json.dumps(patch)  # refuses what JSON cannot hold
+        json.dumps(patch, allow_nan=False)  # refuses what JSON cannot hold
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         where = getattr(error, "problem_mark", None)
         reason = f"{getattr(error, 'problem', '')} on line {where.line + 1}" if where else error
