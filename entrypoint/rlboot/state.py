@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import tempfile
+import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -24,8 +25,8 @@ from rlboot.specs.facts import Facts
 from rlboot.specs.gpus import Gpus
 from rlboot.specs.image import Image
 from rlboot.specs.report import Phases, Report
-from rlboot.specs.settings import ON, Settings
-from rlboot.specs.verdict import Outcome, Verdict, VerdictError
+from rlboot.specs.settings import ON, SHUTDOWN_SECONDS, Settings
+from rlboot.specs.verdict import DEADLINE, Outcome, Verdict, VerdictError
 from rlboot.system import gpus, network, resources
 from rlboot.system.processes import Processes
 from rlboot.system.signals import Signals
@@ -57,12 +58,15 @@ class Node:
             shared_memory=resources.free_shared_memory(),
             output_error=(error := write_error(self.output)) and f"{self.output}: {error}",
         )
+        self.started = time.time()
+        self.deadline = _deadline(settings, cluster, self.started)
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
         self.has_run_setup = False
         self._is_prepared = False
 
     async def find_gpus(self) -> None:
-        if not self.settings.rehearse:
+        """Once. A GPU that has gone by a later attempt then fails its test."""
+        if not (self.settings.rehearse or self.facts.gpus.count):
             vendor = self.image.gpu.vendor if self.image.gpu else None
             self.facts = replace(self.facts, gpus=await gpus.find(vendor, self.processes, self.env))
 
@@ -80,7 +84,8 @@ class Node:
 
 class Attempt:
     def __init__(self, node: Node, number: int) -> None:
-        self.node, self.number, self.rank = node, number, node.cluster.rank
+        self.node, self.number = node, number
+        self.absent: tuple[int, ...] = ()  # the platform's ranks that it goes without
         self.env: dict[str, str] = {}  # of every child. Each step adds what it has learned.
         self.runtime = ""  # its name, once the job's command is known
         self.workers: tuple[Facts, ...] = ()  # known only to the head
@@ -107,12 +112,28 @@ class Attempt:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     @property
+    def rank(self) -> int:
+        return (own := self.node.cluster.rank) - sum(rank < own for rank in self.absent)
+
+    @property
+    def nodes(self) -> int | None:
+        return (nodes := self.node.cluster.nodes) and nodes - len(self.absent)
+
+    @property
     def members(self) -> tuple[Facts, ...]:
         return (self.node.facts, *self.workers)
 
     @cached_property
     def job(self) -> list[str]:
         return self.node.contract.job(self.node.arguments, self.env)
+
+    def grace(self, stop: Verdict) -> float:
+        """The seconds that the job has to save in. Ahead of a deadline, that is all the time left."""
+        node, timeout = self.node, self.node.settings.stop_timeout
+        if stop.cause != DEADLINE or not node.deadline:
+            return timeout
+        left = max(0, node.deadline - time.time())
+        return round(max(left - SHUTDOWN_SECONDS, left / 2))
 
     def decide(self, verdict: Verdict) -> None:
         """The first cause wins."""
@@ -160,7 +181,7 @@ class Attempt:
 
     def report(self, verdict: Verdict) -> Report:
         node, saved = self.node, self.history.refresh().saved
-        about = (node.cluster.platform, node.cluster.nodes, node.settings.rehearse, self.members, self.phases.seconds)
+        about = (node.cluster.platform, self.nodes, node.settings.rehearse, self.members, self.phases.seconds)
         return Report(verdict, *about, saved_step=saved.step if saved else None)
 
     async def _obey_a_stop(self) -> None:
@@ -189,6 +210,12 @@ def verdict_of(error: BaseException, node: str) -> Verdict:
     evidence = "".join(traceback.format_exception(error))[-4000:]
     fix = "This is a bug in rlboot. Report it with this log, and start the job again."
     return Outcome.LOST.because(f"rlboot failed on {node}.", fix, evidence=evidence)
+
+
+def _deadline(settings: Settings, cluster: Cluster, now: float) -> float | None:
+    platforms = cluster.deadline if (cluster.deadline or 0) > now else None  # a stale variable must not end the job
+    given = platforms if settings.deadline is None else settings.deadline
+    return min(filter(None, [given, settings.time_limit and now + settings.time_limit]), default=None)
 
 
 def _default_output(cluster: Cluster) -> Path:

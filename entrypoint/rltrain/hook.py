@@ -3,9 +3,17 @@
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
 LAUNCHED = "RLBOOT_LAUNCHED"  # set for the launcher and all below it, which are not to be intercepted again
 TRL_MODULES = ("trl.scripts.grpo", "rltrain.trl.grpo", "trl_launch.grpo")
 _RUNTIME_ENV_HOOK = "rltrain.script.workers.runtime_env"
+# Each is imported straight after the module whose registry it adds to.
+_PLUG_INS = {"verl.trainer.ppo.v1": "rltrain.verl.notice.current", "transformers.trainer": "rltrain.trl.notice"}
 _DASHBOARD = "rltrain.script.dashboard://head"
 
 
@@ -16,6 +24,8 @@ def intercept() -> None:
         _install_rays_hooks()
     if "RLBOOT_CHECK" in os.environ:
         _name_the_supplier()
+    elif "RLBOOT_EVENTS" in os.environ:
+        sys.meta_path.insert(0, _PlugIns())
     words = sys.orig_argv[1:]
     own = len(words) - len(sys.argv) + 1  # the interpreter's options, and the module or file
     if own <= 0:
@@ -26,6 +36,28 @@ def intercept() -> None:
     if "RLBOOT_EVENTS" in os.environ and LAUNCHED not in os.environ and (trainer := _trainer(program)):
         launcher = [sys.executable, "-m", "rltrain.launcher", trainer, str(own), *words]
         os.execve(sys.executable, launcher, {**os.environ, LAUNCHED: "1"})
+
+
+class _PlugIns:
+    """verl's own way to load a plug-in would import its trainer into every process, the engine's too."""
+
+    def find_spec(self, name: str, path: "Sequence[str] | None", _target: object = None) -> "ModuleSpec | None":
+        if name not in _PLUG_INS:
+            return None
+        from importlib.machinery import PathFinder, SourceFileLoader
+
+        class Loader(SourceFileLoader):
+            def exec_module(self, module: "ModuleType") -> None:
+                super().exec_module(module)
+                try:
+                    __import__(_PLUG_INS[name])
+                except Exception as error:  # another version of that library
+                    print(f"rlboot: warning: the trainer will not save at a stop: {error!r}", file=sys.stderr)
+
+        if (spec := PathFinder.find_spec(name, path)) and type(spec.loader) is SourceFileLoader:
+            spec.loader = Loader(name, spec.loader.path)
+            return spec
+        return None
 
 
 def _keep_the_rehearsal() -> None:

@@ -55,7 +55,8 @@ train() {
         settings+=(trainer.total_epochs=1000000)
     fi
     leave_to_the_launcher actor_rollout_ref.rollout.{tensor_model_parallel_size,gpu_memory_utilization} \
-        {actor_rollout_ref.actor.ppo,critic.ppo_infer}_max_token_len_per_gpu
+        {actor_rollout_ref.actor.ppo,critic.ppo_infer}_max_token_len_per_gpu \
+        data.train_batch_size actor_rollout_ref.actor.ppo_mini_batch_size
     exec python3 -m verl.trainer.main_ppo "${settings[@]}" "${overrides[@]}"
 }
 

@@ -57,6 +57,7 @@ LINES = {
     "unschedulable": "ValueError: Total available GPUs 8.0 is less than total desired GPUs 16",
     "node-lost": "The actor is dead because its node has died.",
     "server-unreachable": "ConnectionError: The vLLM server can't be reached at http://a:8000 after 240.0 seconds.",
+    "fabric-error": "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4791> with status=12 opcode=0 vendor err 129",
     "collective-timeout": "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)",
     "head-unreachable": NO_GCS,
     "no-conda": "launch/conda.sh: line 5: conda: command not found",

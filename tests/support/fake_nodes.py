@@ -40,4 +40,7 @@ class FakeNodes(Nodes):
         with self._lock, mock.patch.dict(os.environ, {events.VARIABLE: str(self.events(node))}):
             return function(*(self.path(node, argument) for argument in arguments))
 
+    def spread(self, function, work):
+        return [self.on(node, function, *arguments) for node, arguments in work.items()]
+
     _start = on

@@ -4,12 +4,13 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from rlboot.agent import role
+from rlboot.agent import mirror, role
+from rlboot.agent.ledger import Ledger
 from rlboot.link import topics
 from rlboot.link.hub import Hub, Peer
-from rlboot.link.topics import Decision, Summary
+from rlboot.link.topics import Decision, Roster, Summary
 from rlboot.specs import report as reports
-from rlboot.specs.report import Report, Step
+from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt, Node
 from rlboot.supervisor import Supervisor
@@ -31,7 +32,8 @@ class Head:
     def __init__(self, node: Node, nodes: int) -> None:
         self._node, self._nodes = node, nodes
         self._hub = node.link = Hub(role.membership(node, nodes), node.settings)
-        self._steps: dict[int, Step] = {}  # of all attempts
+        self._ledger = Ledger()
+        self._has_waited_in_vain = False
 
     async def connect(self, attempt: Attempt) -> None:
         hub = self._hub
@@ -43,9 +45,8 @@ class Head:
         for peer in hub.peers.values():
             attempt.background(_watch(attempt, peer))
         attempt.background(self._announce_everyone())
-        if attempt.number == 1:
-            await self._listen()
-            await self._node.find_gpus()
+        await self._listen()
+        await self._node.find_gpus()
 
     async def await_everyone(self, attempt: Attempt) -> None:
         settings = self._node.settings
@@ -53,9 +54,12 @@ class Head:
             with attempt.reminding(lambda: f"still waiting for {self._missing()}"):
                 await within(settings.join_timeout, self._hub.complete.wait())
         except TimeoutError:
-            message = f"The head waited {settings.join_timeout:g} s for {self._missing()}, which never joined."
-            fix = f"Check that each started and can reach port {settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
-            raise VerdictError(Outcome.NOT_FORMED.because(message, fix, cause="node-missing")) from None
+            if attempt.number == 1 or len(self._hub.peers) + 1 < (settings.min_nodes or self._nodes):
+                self._has_waited_in_vain = True
+                raise VerdictError(self._never_came(attempt)) from None
+            say(f"warning: going on with {count(len(self._hub.peers) + 1, 'node')}, without {self._missing()}")
+            self._hub.give_up_the_missing()
+        attempt.absent = tuple(self._hub.given_up)
 
     async def gather(self, attempt: Attempt) -> None:
         _ = attempt.job  # a command that cannot start is refused now, and not when every node has come
@@ -78,7 +82,7 @@ class Head:
 
     async def agree(self, attempt: Attempt) -> Verdict:
         verdict, attempt.workers = attempt.verdict.result(), self._hub.members
-        if not self._steps and "job" not in attempt.phases.seconds:
+        if attempt.number == 1 and "job" not in attempt.phases.seconds:
             reports.set_aside(self._node.output)
         if verdict.exit_code:
             attempt.report(verdict).write(self._node.output)  # in case the platform kills this node before the end
@@ -88,20 +92,22 @@ class Head:
     async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
         node, hub = self._node, self._hub
         await self._wait_for_latecomers(verdict)
-        is_saving = verdict.outcome == Outcome.STOPPED.label
-        patience = node.settings.stop_timeout + _SECONDS_TO_KILL_A_JOB if is_saving else _SECONDS_FOR_AN_ANSWER
-        summaries = await hub.collect(topics.STOPPED, patience)
+        patience = _patience(attempt, verdict) + (uploading := mirror.patience(attempt, verdict))
+        summaries, upload_error = await asyncio.gather(
+            hub.collect(topics.STOPPED, patience), mirror.flush(attempt, uploading)
+        )
         attempt.workers = hub.members
         report = supervisor.report(self._with_summaries(verdict, summaries))
-        self._steps |= {step.step: step for step in report.metrics}
-        report = replace(report, metrics=tuple(step for _number, step in sorted(self._steps.items())))
-        decision = Decision(report, tries_again=self._may_try_again(attempt, verdict))
-        is_written = self._store(report, is_final=not decision.tries_again)
+        errors = [upload_error, *(each.upload_error for each in summaries.values())]
+        report = replace(report, verdict=await mirror.send_the_model(attempt, report, errors))
+        decision = self._decide(attempt, self._ledger.add(report, supervisor.step_seconds, attempt.history))
+        is_written = await self._store(attempt, report := decision.report, is_final=not decision.tries_again)
         # Every node gets the whole report, because a platform may keep any one node's copy.
         theirs = replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:])
         hub.announce(topics.DECISION, replace(decision, report=theirs))
         if decision.tries_again:
             say(f"attempt {attempt.number} of {node.settings.restarts + 1} failed: {verdict.message} Trying again.")
+            self._release_the_lost(summaries)
             return decision
         await hub.collect(topics.FAREWELL, _SECONDS_FOR_AN_ANSWER)
         hub.close()
@@ -109,22 +115,40 @@ class Head:
             report.write(node.output)  # on a shared disk, a worker's shorter copy has replaced it
         return decision
 
-    def _store(self, report: Report, *, is_final: bool) -> bool:
+    def _decide(self, attempt: Attempt, report: Report) -> Decision:
+        node, verdict = self._node, report.verdict
+        is_stopping = node.signals.stopped.is_set() or verdict.outcome == Outcome.STOPPED.label
+        if not verdict.exit_code or is_stopping or attempt.number > node.settings.restarts or self._has_waited_in_vain:
+            return Decision(report)
+        if objection := self._ledger.objection_to_a_restart(verdict):
+            return Decision(replace(report, verdict=verdict.plus(objection)))
+        return Decision(report, tries_again=True)
+
+    async def _store(self, attempt: Attempt, report: Report, *, is_final: bool) -> bool:
         is_written = report.write(self._node.output)
         if is_final:
             self._node.contract.record(report.verdict)
         if is_final and is_written:
             say(f"the report is {self._node.output / reports.FILE}")
+            await mirror.send_the_report(attempt)
         return is_written
 
-    def _may_try_again(self, attempt: Attempt, verdict: Verdict) -> bool:
-        """After the death of Ray, a server or a sidecar, as long as every node is still there."""
-        node = self._node
-        has_all_nodes = not self._hub.missing() and not any(
-            peer.channel.loss.done() for peer in self._hub.peers.values()
-        )
-        is_wanted = attempt.number <= node.settings.restarts and not node.signals.stopped.is_set()
-        return is_wanted and has_all_nodes and verdict.outcome == Outcome.LOST.label
+    def _release_the_lost(self, summaries: dict[int, Summary]) -> None:
+        for rank, peer in list(self._hub.peers.items()):
+            if rank not in summaries or peer.channel.loss.done():
+                self._hub.release(rank)
+        if self._hub.missing():
+            say(f"waiting up to {self._node.settings.join_timeout:g} s for a replacement of {self._missing()}")
+
+    def _never_came(self, attempt: Attempt) -> Verdict:
+        settings = self._node.settings
+        if attempt.number > 1:
+            message = f"Lost {self._missing()}, and no replacement came within {settings.join_timeout:g} s."
+            fix = "Raise RLBOOT_JOIN_TIMEOUT, or set RLBOOT_MIN_NODES to go on with fewer nodes."
+            return Outcome.LOST.because(message, fix, cause="node-lost")
+        message = f"The head waited {settings.join_timeout:g} s for {self._missing()}, which never joined."
+        fix = f"Check that each started and can reach port {settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
+        return Outcome.NOT_FORMED.because(message, fix, cause="node-missing")
 
     def _with_summaries(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
         peers = self._hub.peers
@@ -141,7 +165,7 @@ class Head:
 
     async def _announce_everyone(self) -> None:
         await self._hub.complete.wait()
-        self._hub.announce(topics.EVERYONE, True)
+        self._hub.announce(topics.EVERYONE, Roster(tuple(self._hub.given_up)))
 
     async def _listen(self) -> None:
         if self._nodes == 1:
@@ -170,6 +194,13 @@ class Head:
 
     def _missing(self) -> str:
         return listing([node_label(rank, self._node.cluster.host(rank)) for rank in self._hub.missing()])
+
+
+def _patience(attempt: Attempt, verdict: Verdict) -> float:
+    """How long a worker may take to stop its part of the job. One that takes longer has no part in a next attempt."""
+    if verdict.outcome == Outcome.STOPPED.label:
+        return attempt.grace(verdict) + _SECONDS_TO_KILL_A_JOB
+    return _SECONDS_FOR_A_ROLL_CALL if attempt.node.settings.restarts else _SECONDS_FOR_AN_ANSWER
 
 
 async def _await_prepared(attempt: Attempt, peer: Peer) -> None:

@@ -1,7 +1,7 @@
 """A node's whole life. The head and the workers take the same steps, each in its own role."""
 
 from rlboot import runtimes
-from rlboot.agent import environment, setup, sidecar
+from rlboot.agent import deadline, environment, mirror, setup, sidecar
 from rlboot.agent.role import Role
 from rlboot.specs.verdict import Verdict
 from rlboot.state import Attempt, Node
@@ -16,9 +16,13 @@ async def live(node: Node, role: Role) -> Verdict:
 
             # A lost node, a signal or an error anywhere cuts this block short, and is the verdict.
             async with attempt.until_verdict():
+                attempt.background(deadline.watch(attempt, supervisor))
                 with attempt.phases.timing("gather"):
                     await role.connect(attempt)
+                    mirror.start(attempt)
                     await node.prepare()
+                    if node.settings.min_nodes and attempt.number > 1:
+                        await role.await_everyone(attempt)  # only then are the size and the ranks known
                     if node.settings.setup or node.settings.sidecar:
                         await role.await_everyone(attempt)  # so that all hear of it if either fails at once
                         await setup.run(attempt)
@@ -36,4 +40,4 @@ async def live(node: Node, role: Role) -> Verdict:
             decision = await role.conclude(attempt, verdict, supervisor, was_idle)
         if not decision.tries_again:
             return decision.report.verdict
-        number += 1
+        number = attempt.number + 1  # a replacement has taken the head's

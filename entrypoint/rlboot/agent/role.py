@@ -18,7 +18,7 @@ class Role(Protocol):
         """Open the link if it is not open yet, and watch it for this attempt."""
 
     async def await_everyone(self, attempt: Attempt) -> None:
-        """Returns when every node has joined."""
+        """Returns when every node has joined, or the head has given up those that were lost."""
 
     async def gather(self, attempt: Attempt) -> None:
         """The head waits until every worker is prepared, and a worker says that it is."""

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from rlboot.agent import role
+from rlboot.agent import mirror, role
 from rlboot.link import topics
 from rlboot.link.channel import SECONDS_TO_REDIAL, Channel
 from rlboot.link.dialer import Dialer
@@ -34,18 +34,18 @@ class Worker:
         self._has_the_heads_verdict = False
 
     async def connect(self, attempt: Attempt) -> None:
+        await self._node.find_gpus()
         if not self._channel:
-            await self._node.find_gpus()
             say(f"looking for the head at {self._address}")
             with attempt.reminding(lambda: f"still waiting for the head at {self._address}: {self._dialer.obstacle}"):
-                self._channel = self._node.link = await self._join(self._node.settings.join_timeout)
+                self._channel = self._node.link = await self._join(attempt, self._node.settings.join_timeout)
         self._channel.begin(attempt.number)
         for duty in (_await_the_verdict, _answer_the_roll_call, _send_stacks):
             attempt.background(duty(attempt, self._channel))
 
     async def await_everyone(self, attempt: Attempt) -> None:
         if self._channel:
-            await self._channel.hear(topics.EVERYONE)
+            attempt.absent = (await self._channel.hear(topics.EVERYONE)).absent
 
     async def gather(self, attempt: Attempt) -> None:
         if self._channel:
@@ -59,7 +59,7 @@ class Worker:
         own, verdict = attempt.verdict.result(), None
         if not self._channel and own.outcome == Outcome.STOPPED.label:
             with suppress(VerdictError):
-                self._channel = await self._join(role.SECONDS_TO_SPREAD_A_STOP)
+                self._channel = await self._join(attempt, role.SECONDS_TO_SPREAD_A_STOP)
         if self._channel:
             self._channel.post(topics.ALARM, own)
             verdict = await self._channel.hear_unless_lost(topics.VERDICT, _SECONDS_FOR_THE_HEADS_ANSWER)
@@ -71,7 +71,8 @@ class Worker:
     async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
         node, channel, decision = self._node, self._channel, None
         if channel and self._has_the_heads_verdict:
-            channel.post(topics.STOPPED, Summary(was_idle, channel.recent_gap))
+            upload_error = await mirror.flush(attempt, mirror.patience(attempt, verdict))
+            channel.post(topics.STOPPED, Summary(was_idle, channel.recent_gap, upload_error))
             decision = await channel.hear_unless_lost(topics.DECISION)
         decision = decision or Decision(supervisor.report(verdict))
         if decision.tries_again:
@@ -86,10 +87,18 @@ class Worker:
             channel.close()
         return decision
 
-    async def _join(self, timeout: float) -> Channel:
+    async def _join(self, attempt: Attempt, timeout: float) -> Channel:
+        """This node may replace a lost one, and so join a later attempt than its own first."""
+        channel = await self._dial(timeout)
+        attempt.number = await channel.catch_up()
+        return channel
+
+    async def _dial(self, timeout: float) -> Channel:
         node = self._node
         may_meet_an_old_head = node.cluster.platform == INDEXED_JOB.name
         patience = node.settings.stop_timeout + _SECONDS_FOR_AN_OLD_HEAD if may_meet_an_old_head else 0
+        if node.settings.restarts:  # the head may not know yet that this rank was lost
+            patience = timeout
         try:
             return await within(timeout, self._dialer.join(patience))
         except TimeoutError:

@@ -349,6 +349,16 @@ CAUSES = (
         Sign("its node has died", is_weak=True),
     ),
     _cause(
+        "fabric-error",
+        "The network between the GPUs failed.",
+        "Run the job again. If it comes back, check the links and adapters of the nodes that it names.",
+        Sign("IBV_WC_RETRY_EXC_ERR", is_weak=True),
+        Sign("Got completion from peer", near=r"NET/IB.*(error|status)", is_weak=True),
+        Sign("completed with error", near=r"NET/OFI", is_weak=True),
+        Sign("ncclRemoteError", is_weak=True),
+        is_survivable=True,
+    ),
+    _cause(
         "server-unreachable",
         "TRL's trainer cannot reach its vLLM server.",
         "Set vllm_server_base_url to $RLBOOT_VLLM_URL, and read the server's own output.",

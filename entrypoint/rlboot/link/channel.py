@@ -41,6 +41,7 @@ class Channel:
         self._last_gap, self._gap_ended = 0.0, 0.0
         self.silence = 0.0
         self.loss: asyncio.Future[str] = asyncio.get_running_loop().create_future()  # gives the reason
+        self._first_attempt: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._beating = asyncio.create_task(self._beat())
 
     @property
@@ -53,6 +54,14 @@ class Channel:
         self._attempt = attempt
         self._posted = {number: self._posted.get(number, []) for number in (attempt - 1, attempt)}
         self._heard = {key: slot for key, slot in self._heard.items() if key[0] >= attempt}
+
+    async def catch_up(self) -> int:
+        """Begin the attempt that the other end is in, and return its number."""
+        ends: list[asyncio.Future[Any]] = [self._first_attempt, self.loss]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        if self._first_attempt.done():
+            self.begin(self._first_attempt.result())
+        return self._attempt
 
     def post(self, topic: Topic[Record], value: Record) -> None:
         self.post_encoded(topic.message(self._attempt, value))
@@ -102,6 +111,8 @@ class Channel:
         self._end_silence()
         match body:
             case [int(attempt), value] if attempt >= self._attempt:  # the other end may be an attempt ahead
+                if not self._first_attempt.done():
+                    self._first_attempt.set_result(attempt)
                 has_room = (attempt, key) in self._heard or len(self._heard) < _MOST_MESSAGES
                 if has_room and not self._slot(attempt, key).done():
                     self._slot(attempt, key).set_result(value)

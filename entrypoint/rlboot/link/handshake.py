@@ -17,7 +17,7 @@ from rlboot.link.wire import LARGEST_GREETING, Connection, WireError, encode
 from rlboot.specs.facts import Facts
 from rlboot.util.records import Record, decode
 
-PROTOCOL = 3  # of the messages after the handshake, which itself stays as it is
+PROTOCOL = 4  # of the messages after the handshake, which itself stays as it is
 ANOTHER_VERSION = "the two nodes have different versions of rlboot"
 TAKEN = "is already taken"
 SECONDS_ALLOWED = 10

@@ -17,6 +17,7 @@ from rlboot.util.records import Record
 
 _MOST_STRANGERS = 1024
 _COMPLAINTS_PRINTED = 20
+_ADMITTED = Topic("admitted", bool)  # like every message it has the attempt's number, which a replacement lacks
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Hub:
         self.on_join: Callable[[Peer], None] = lambda _peer: None
         self.on_version_mismatch: Callable[[str], None] = lambda _reason: None
         self.peers: dict[int, Peer] = {}
+        self.given_up: list[int] = []  # the ranks that the job goes on without
         # The head's own address, as the first worker reached it.
         self.first_contact: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.complete = asyncio.Event()
@@ -56,7 +58,16 @@ class Hub:
         return tuple(peer.facts for _rank, peer in sorted(self.peers.items()))
 
     def missing(self) -> list[int]:
-        return [rank for rank in range(1, self._membership.nodes) if rank not in self.peers]
+        return sorted(set(range(1, self._membership.nodes)).difference(self.peers, self.given_up))
+
+    def release(self, rank: int) -> None:
+        """Free a lost worker's rank for its replacement."""
+        self.peers.pop(rank).channel.close()
+        self.complete.clear()
+
+    def give_up_the_missing(self) -> None:
+        self.given_up += self.missing()
+        self.complete.set()
 
     def announce(self, topic: Topic[Record], value: Record) -> None:
         """Post to every worker, those that join later included."""
@@ -118,6 +129,8 @@ class Hub:
                     f"rank {facts.rank} {handshake.TAKEN}, by {holder.facts.name}, or this node was restarted"
                 )
             return
+        if facts.rank in self.given_up:
+            raise RefusedError(f"the job has gone on without rank {facts.rank}")
         if hello.is_redial:
             raise RefusedError("it belongs to an earlier run of this job")
         if hello.protocol != handshake.PROTOCOL:
@@ -125,10 +138,10 @@ class Hub:
             raise RefusedError(handshake.ANOTHER_VERSION)
         channel = Channel(facts.label, self._settings.lost_timeout, self._attempt)
         self.peers[facts.rank] = Peer(facts, hello.process, channel)
-        for message in self._announced:
+        for message in (_ADMITTED.message(self._attempt, True), *self._announced):
             channel.post_encoded(message)
         self.on_join(self.peers[facts.rank])
-        if len(self.peers) == ours.nodes - 1:
+        if len(self.peers) + len(self.given_up) == ours.nodes - 1:
             self.complete.set()
 
     def _complain(self, complaint: str) -> None:

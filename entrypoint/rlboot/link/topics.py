@@ -13,6 +13,12 @@ class Summary:
 
     was_idle: bool = False
     heartbeat_gap: float = 0
+    upload_error: str = ""
+
+
+@dataclass(frozen=True)
+class Roster:
+    absent: tuple[int, ...] = ()  # the ranks that the job goes on without
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Decision:
     tries_again: bool = False
 
 
-EVERYONE = Topic("everyone", bool)  # head: every node has joined
+EVERYONE = Topic("everyone", Roster)  # head: every node has joined
 PREPARED = Topic("prepared", str)  # worker: my code, packages and sidecar are ready for this runtime
 ALARM = Topic("alarm", Verdict)  # worker: this happened here; unless you know of something earlier, end the job
 STALL = Topic("stall", bool)  # head: the job has gone silent; send your processes' stacks

@@ -36,6 +36,7 @@ class Cluster:
     sized_by: str = "the platform"  # the variable or file that gave the size
     platform: str = ""
     port: int | None = None  # one that the platform has reserved on the head, whose host may run other jobs
+    deadline: float | None = None  # when it will end the job, in Unix seconds
 
     def host(self, rank: int) -> str | None:
         return self.hosts[rank] if self.hosts else None
@@ -70,6 +71,9 @@ class Surroundings:
 
     def number(self, name: str) -> int:
         return whole_number(self.text(name), name)
+
+    def unix_time(self, name: str) -> float | None:
+        return float(text) if re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", text := self.get(name) or "") else None
 
     def has_file(self, path: str) -> bool:
         return os.path.lexists(self._root / path.lstrip("/"))

@@ -44,7 +44,8 @@ def read(around: Surroundings) -> Cluster:
         rank = _rank(around, hosts, source)
     # Each component of a heterogeneous job has its own id, so the nodes share none.
     job = "" if around.get("SLURM_HET_SIZE") else around.get("SLURM_JOB_ID") or ""
-    return Cluster(len(hosts), rank, around.get("RLBOOT_HEAD") or hosts[0], hosts, job, sized_by=source)
+    head, deadline = around.get("RLBOOT_HEAD") or hosts[0], around.unix_time("SLURM_JOB_END_TIME")
+    return Cluster(len(hosts), rank, head, hosts, job, sized_by=source, deadline=deadline)
 
 
 def expand(hostlist: str, source: str) -> list[str]:

@@ -22,9 +22,8 @@ class Runtime(Protocol):
 
 
 def node_variables(attempt: Attempt) -> dict[str, str]:
-    cluster = attempt.node.cluster
-    head = cluster.head or attempt.node.facts.address or LOOPBACK
-    return {"RLBOOT_NODES": str(cluster.nodes or 1), "RLBOOT_RANK": str(attempt.rank), "RLBOOT_HEAD": head}
+    head = attempt.node.cluster.head or attempt.node.facts.address or LOOPBACK
+    return {"RLBOOT_NODES": str(attempt.nodes or 1), "RLBOOT_RANK": str(attempt.rank), "RLBOOT_HEAD": head}
 
 
 def gpu_variables(gpus_by_node: Sequence[int]) -> dict[str, str]:

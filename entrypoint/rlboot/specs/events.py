@@ -18,6 +18,8 @@ from rlboot.util.records import decode
 
 VERSION = 1
 VARIABLE = "RLBOOT_EVENTS"  # names the file. Where it is set, a trainer starts by way of the launcher.
+NOTICE = "notice"  # beside that file. rlboot makes it on every node when the job is to save and stop.
+HEARTBEAT = "uploading"  # also beside it. The uploader touches it whenever it gets on.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,50 @@ class Saved:
 
     step: int
     folder: str
+
+
+@dataclass(frozen=True)
+class Listening:
+    """Training has begun, and will answer a notice with `Halted`."""
+
+    is_on: bool = True
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The trainer has saved what it could, and waits to be ended."""
+
+    step: int = 0  # the last that it finished and logged
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One node's share of a checkpoint."""
+
+    save: str  # the same on all nodes, and new for each save
+    number: int
+    of: int
+    keep: int = 0  # how many checkpoints stay in S3. 0 is all.
+    owner: str = ""  # for whoever resumes: which run saved it
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Files for this node's uploader, which gives up whatever it has not finished."""
+
+    folder: str
+    files: tuple[str, ...]
+    prefix: str  # below RLBOOT_CHECKPOINT_URI
+    part: Part | None = None
+
+
+@dataclass(frozen=True)
+class Uploaded:
+    """How a try ended. After an error, the uploader tries again."""
+
+    upload: int  # counted from 1
+    error: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,13 +122,19 @@ class Scratch:
     path: str
 
 
-Event = Started | Checked | Noted | Step | Saved | Exported | NotExported | Exited | Scratch
+Event = (Started | Checked | Noted | Step | Exported | NotExported | Exited | Scratch) | (
+    Saved | Listening | Halted | Upload | Uploaded
+)
 _KINDS: dict[str, type[Event]] = {
     "started": Started,
     "findings": Checked,
     "note": Noted,
     "step": Step,
     "saved": Saved,
+    "listening": Listening,
+    "halted": Halted,
+    "upload": Upload,
+    "uploaded": Uploaded,
     "exported": Exported,
     "not-exported": NotExported,
     "exited": Exited,
@@ -90,9 +142,13 @@ _KINDS: dict[str, type[Event]] = {
 }
 
 
-def emit(event: Event) -> None:
+def has_notice() -> bool:
+    return VARIABLE in os.environ and Path(os.environ[VARIABLE]).with_name(NOTICE).exists()
+
+
+def emit(event: Event, path: Path | str | None = None) -> None:
     """Tell this node's rlboot, if it has one. Failing to is no reason to end a trainer."""
-    if not (path := os.environ.get(VARIABLE)):
+    if not (path := path or os.environ.get(VARIABLE)):
         return
     name = next(name for name, kind in _KINDS.items() if isinstance(event, kind))
     try:
@@ -114,6 +170,10 @@ class History:
         self.notes: list[Finding] = []
         self.steps: dict[int, Step] = {}
         self.saved = saved
+        self.is_listening = self.has_begun_training = False
+        self.halted: Halted | None = None
+        self.uploads: list[Upload] = []
+        self.uploaded = Uploaded(0)
         self.model: Exported | None = None
         self.no_model: NotExported | None = None
         self.scratch: list[Path] = []
@@ -121,6 +181,10 @@ class History:
     @property
     def checked(self) -> Checked | None:
         return self.checks[-1] if self.checks else None
+
+    @property
+    def has_uploaded_all(self) -> bool:
+        return self.uploaded == Uploaded(len(self.uploads))
 
     def refresh(self) -> "History":
         with suppress(FileNotFoundError), self.path.open("rb") as file:
@@ -145,6 +209,14 @@ class History:
                 self.steps[event.step] = event
             case Saved():
                 self.saved = event
+            case Listening():
+                self.is_listening, self.has_begun_training = event.is_on, True
+            case Halted():
+                self.halted = event
+            case Upload():
+                self.uploads.append(event)
+            case Uploaded():
+                self.uploaded = event
             case Exported():
                 self.model, self.no_model = event, None
             case NotExported() if event.was_due or not self.no_model:
@@ -152,5 +224,6 @@ class History:
             case Exited():
                 self.running.discard(event.pid)
                 self.exits.append(event)
+                self.is_listening = False
             case Scratch():
                 self.scratch.append(Path(event.path))

@@ -22,6 +22,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class AttemptRecord:
+    nodes: int | None
+    outcome: str
+    cause: str | None
+    first_step: int | None
+    last_step: int | None
+    seconds: float
+    kept_seconds: float  # in steps that were not lost afterwards
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     platform: str | None = None
@@ -33,6 +44,8 @@ class Report:
     metrics: tuple[Step, ...] = ()
     model: str | None = None
     saved_step: int | None = None
+    attempts: tuple[AttemptRecord, ...] = ()
+    goodput: float | None = None  # the share of the time that went to steps that were kept
 
     def as_json(self) -> str:
         fields = asdict(self)

@@ -1,8 +1,10 @@
 """The RLBOOT_* variables that tune rlboot, each declared once. The docs' table is made from this."""
 
 import math
+import re
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from rlboot.specs import folders
 from rlboot.specs.verdict import UsageError
 
 ON = ("1", "true", "yes", "on")
+SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
 
 def _port(text: str) -> int:
@@ -42,6 +45,19 @@ def _whole(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 6):
         raise ValueError("a whole number")
     return int(text)
+
+
+def _unix_time(text: str) -> float:
+    with suppress(ValueError):
+        if (time := float(text)) == 0 or 1e9 <= time < 1e11:  # neither a duration nor milliseconds
+            return time
+    raise ValueError("a time in Unix seconds, as from `date -d '+8 hours' +%s`, or 0")
+
+
+def _s3_uri(text: str) -> str:
+    if not (found := re.fullmatch(r"s3://([\w.-]+(/.*?)?)/*", text, re.ASCII | re.IGNORECASE)):
+        raise ValueError("of the form s3://BUCKET/PREFIX")
+    return f"s3://{found[1]}"
 
 
 def _runtime(text: str) -> str:
@@ -88,7 +104,7 @@ class Settings:
         None, _port, "The sidecar's TCP port. The job starts when it is open on every node.", shown="none"
     )
     sidecar_timeout: float = _setting(1800, _seconds(1), "Seconds to wait for the sidecar's port.")
-    join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes.")
+    join_timeout: float = _setting(1200, _seconds(1), "Seconds to wait for all nodes, or for a replacement.")
     lost_timeout: float = _setting(60, _seconds(2), "Seconds without a heartbeat after which a node is lost.")
     stall_timeout: float | None = _setting(
         None,
@@ -97,13 +113,24 @@ class Settings:
         shown="the longer of 2 h and 5 times the longest silence so far",
     )
     stop_timeout: float = _setting(90, _seconds(0), "Seconds that a job gets to end after a stop signal.")
-    upload_timeout: float = _setting(
-        900, _seconds(0), "SageMaker: seconds that a node waits at its end for its checkpoints to reach S3."
+    deadline: float | None = _setting(
+        None,
+        _unix_time,
+        "When the platform will end the job, in Unix seconds; 0 is never. The job saves and stops before that.",
+        shown="the platform's",
     )
+    time_limit: float | None = _setting(
+        None, _seconds(1), "A deadline, as seconds from this node's start. The earlier of the two counts.", shown="none"
+    )
+    checkpoint_uri: str | None = _setting(
+        None, _s3_uri, "An S3 prefix for checkpoints, model and report. A start resumes from there.", shown="none"
+    )
+    upload_timeout: float = _setting(900, _seconds(0), "Seconds that a node waits at its end for each upload to S3.")
     restarts: int = _setting(
-        0,
-        _whole,
-        "How often the job is tried again, on the same nodes, after Ray, the vLLM server or a sidecar has died.",
+        0, _whole, "How often the job is tried again in place, after a lost worker or a fault that is not its own."
+    )
+    min_nodes: int | None = _setting(
+        None, _whole, "How few nodes a later attempt may have, if a lost one is not replaced in time.", shown="all"
     )
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
@@ -138,10 +165,14 @@ class Settings:
                 try:
                     values[setting.name] = setting.metadata["parse"](text)
                 except ValueError as wanted:
-                    problems.append(f"{variable} is {text[:40]!r}, but must be {wanted}.")
+                    problems.append(f"{variable} is {_quoted(text)}, but must be {wanted}.")
         if problems:
             raise UsageError(" ".join(problems), "Correct or unset it.")
         return cls(**values)
+
+
+def _quoted(text: str) -> str:
+    return repr(re.sub(r"(?<=://).*@", "…@", text)[:40])  # a URI may have keys in it
 
 
 def variable_of(setting: str) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import Enum
 
+DEADLINE = "deadline"  # the cause of a stop that rlboot decides itself
+
 
 class Outcome(Enum):
     """The endings that rlboot itself decides, by exit code. Any other code is the job's own."""

@@ -74,6 +74,8 @@ def with_what_is_unproven(success: Verdict, history: History) -> Verdict:
 
 
 def with_what_survives(failure: Verdict, history: History) -> Verdict:
+    if history.halted and history.halted.error:
+        failure = failure.plus(f"The trainer could not save: {history.halted.error}.")
     if saved := history.saved:
         fix = "Resuming needs every node's part of that folder." if failure.cause == "node-lost" else ""
         return failure.plus(f"The last complete checkpoint is step {saved.step}, in {saved.folder}.", fix)

@@ -17,6 +17,8 @@ class Observer:
     def __init__(self, trainer: Trainer, stall_timeout: float | None) -> None:
         self._trainer = trainer
         self._steps: dict[int, Step] = {}
+        self.step_seconds: dict[int, float] = {}
+        self._last_step_ended = time.monotonic()
         self.backlog = Backlog()
         self.silence = Silence(stall_timeout, trainer.status_line, time.monotonic)
         self.has_heard_the_trainer = False
@@ -26,6 +28,10 @@ class Observer:
     def metrics(self) -> tuple[Step, ...]:
         return tuple(step for _number, step in sorted(self._steps.items()))
 
+    def begin(self) -> None:
+        self.silence.begin()
+        self._last_step_ended = time.monotonic()
+
     def read(self, block: bytes) -> None:
         block = plain(block)
         self.silence.hear(block)
@@ -33,13 +39,21 @@ class Observer:
         steps = self._trainer.steps_in(block)
         for step in steps:
             self._steps[step.step], self.last_step = step, step.step
+            self._time(step.step)
             if len(self._steps) > _MOST_STEPS:
-                del self._steps[next(iter(self._steps))]
+                del self._steps[oldest := next(iter(self._steps))], self.step_seconds[oldest]
         self.backlog.add(block, has_a_step=bool(steps))
         self._count_swallowed(self._trainer.swallowed_errors_in(block))
 
     def swallowed_warning(self) -> str:
         return f"The trainer caught {count(self.swallowed_errors, 'error')} {self._trainer.swallowing}."
+
+    def _time(self, step: int) -> None:
+        before, self._last_step_ended = self._last_step_ended, time.monotonic()
+        seconds = self.step_seconds[step] = self._last_step_ended - before
+        if len(self.step_seconds) == 2:  # the wait for the first includes the trainer's start
+            first = next(iter(self.step_seconds))
+            self.step_seconds[first] = min(self.step_seconds[first], seconds)
 
     def _count_swallowed(self, more: int) -> None:
         before, self.swallowed_errors = self.swallowed_errors, self.swallowed_errors + more

@@ -2,13 +2,14 @@
 
 import re
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.state import Attempt
-from rlboot.supervisor import ending, stall, stopping
+from rlboot.supervisor import ending, notice, stall, stopping
 from rlboot.supervisor.background import Background
 from rlboot.supervisor.ending import Failure
 from rlboot.supervisor.observer import Observer
@@ -28,13 +29,18 @@ class Supervisor:
         self._observer = Observer(attempt.node.trainer, attempt.node.settings.stall_timeout)
         self._job: JobProcess | None = None
         self._background: Background | None = None
+        self._saved_in_time = True
         attempt.node.signals.pass_on = self._pass_on
+
+    @property
+    def step_seconds(self) -> Mapping[int, float]:
+        return self._observer.step_seconds
 
     async def run(self, command: Sequence[str], env: Mapping[str, str]) -> Verdict:
         """Returns when the command has ended, and so has any work that it left running."""
         attempt, observer = self._attempt, self._observer
         env = {**env, "RLBOOT_OUTPUT": str(self._node.output)}
-        observer.silence.begin()
+        observer.begin()
         job = self._job = attempt.resources.enter_context(JobProcess(self._node.processes, command, env, observer.read))
         background = self._background = Background(attempt, job, env, observer.read)
         attempt.background(observer.backlog.work_off())
@@ -54,14 +60,18 @@ class Supervisor:
 
     async def stop(self, verdict: Verdict) -> None:
         """Also on a node that started no job: Ray may have put a submitted one there."""
-        node, grace = self._node, _SECONDS_TO_END_WHAT_IS_LEFT
+        attempt, number, grace = self._attempt, self._node.signals.stop_signal, _SECONDS_TO_END_WHAT_IS_LEFT
+        if is_a_stop := verdict.outcome == Outcome.STOPPED.label:
+            notice.give(attempt)
         if not (self._job or self._work().processes):
             return
-        if verdict.outcome == Outcome.STOPPED.label:
-            grace = node.settings.stop_timeout
-            say(f"passing {node.signals.stop_signal.name} to the job, which has {grace:g} s to end")
-        with self._attempt.phases.timing("shutdown"):
-            await stopping.stop(self._work, node.signals.stop_signal, grace)
+        with attempt.phases.timing("shutdown"):
+            if is_a_stop:
+                grace, began = attempt.grace(verdict), time.monotonic()
+                self._saved_in_time = await notice.await_answer(attempt, self._observer, self._work, grace)
+                grace = max(grace - int(time.monotonic() - began), min(grace, _SECONDS_TO_END_WHAT_IS_LEFT))
+                say(f"passing {number.name} to the job, which has {grace:g} s to end")
+            await stopping.stop(self._work, number, grace)
             if self._background:
                 await self._background.last_output()
             if self._job:
@@ -71,6 +81,9 @@ class Supervisor:
         """With all that is known once the job has stopped: its steps, its model, and what survives of it."""
         observer, history = self._observer, self._attempt.history.refresh()
         steps = {step.step: step for step in observer.metrics} | history.steps
+        if not self._saved_in_time:
+            fix = "Raise RLBOOT_STOP_TIMEOUT, and the platform's grace period with it."
+            verdict = verdict.plus("The trainer ran out of time to save.", fix)
         if verdict.exit_code:
             verdict = ending.with_what_survives(verdict, history)
         elif not self._attempt.rank and (history.checked or observer.has_heard_the_trainer):

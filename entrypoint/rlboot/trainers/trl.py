@@ -40,6 +40,7 @@ _CHECKS = {
     "model": "Refuses a local model that a node lacks. Warns of ZeRO-3 with PEFT or with `sync_ref_model`.",
     "memory": "Refuses an engine, a server or a trainer that [cannot fit](memory.md), and warns if it may not.",
     "defaults": "Fits the recipe to the GPUs.",
+    "notice": "Saves at the step's end when the job is stopped.",
     "server-address": "Refuses to start the server on a public address.",
     "export": "Refuses a model folder that cannot be written, and fails a job that leaves no model there.",
     "launcher": "All but `server-address`. The trainer then gets exactly the flags that it was given.",

@@ -11,13 +11,16 @@ from typing import Any
 import transformers
 from accelerate.utils import gather_object
 
-from rlboot.specs.events import Saved, emit
+from rlboot.specs.events import Saved, emit, has_notice
 from rlboot.specs.findings import clash, problem
 from rlboot.specs.settings import Settings
 from rlboot.specs.trl_checkpoints import MANIFEST, steps
 from rlboot.system import uploads
 from rlboot.util.console import say_now
-from rlboot.util.files import save
+from rlboot.util.files import save, save_or_warn
+from rltrain.mirror import handover
+
+_TRIAL = ".rlboot-trial"
 
 
 class CannotResumeError(Exception):
@@ -28,7 +31,7 @@ class CannotResumeError(Exception):
 
 class MarkComplete(transformers.TrainerCallback):
     def __init__(self, args: Any) -> None:
-        self._since, self._own_limit = time.time(), 0
+        self._since, self._own_limit, self._kept = time.time(), 0, max(args.save_total_limit or 0, 0)
         if (args.save_total_limit or 0) > 0 and uploads.is_synced(Path(args.output_dir)):
             # transformers would delete a step, from S3 too, before the next one has arrived there
             self._own_limit, args.save_total_limit = args.save_total_limit, None
@@ -44,10 +47,25 @@ class MarkComplete(transformers.TrainerCallback):
                 json.dumps({"ranks": args.world_size, "is_rehearsal": _is_rehearsal(), "sizes": sizes}),
             )
             emit(Saved(state.global_step, str(step)))
+        if handover.uri():
+            self._offer(args, step, is_last=state.global_step >= state.max_steps)
         if self._own_limit:
             _remove(self._surplus(step, is_for_the_node=args.local_process_index == 0), state)
         elif args.local_process_index == 0 and args.save_total_limit and not state.is_world_process_zero:
             _remove(steps(step.parent)[args.save_total_limit :], state)  # transformers prunes only rank 0's disk
+
+    def _offer(self, args: Any, step: Path, *, is_last: bool) -> None:
+        """Every rank calls this, and one on each node speaks for its disk and its uploader."""
+        own = []
+        if args.local_process_index == 0:
+            files = {**_sizes(step), MANIFEST: 0}
+            own = [(args.process_index, files, handover.is_busy(), has_notice(), str(time.time_ns()))]
+        ranks, holdings, busy, noticed, stamps = zip(*gather_object(own), strict=True)
+        if any(busy) and not (is_last or any(noticed)):
+            if args.process_index == 0:
+                say_now(str(handover.left_out(step)))
+        elif own:
+            emit(handover.divide(step.absolute(), holdings, stamps[0], self._kept)[ranks.index(args.process_index)])
 
     def _surplus(self, last: Path, *, is_for_the_node: bool) -> list[Path]:
         """Every rank calls this, and one on each node looks at its disk."""
@@ -90,6 +108,21 @@ def last_complete(args: Any) -> str | None:
     if complete and args.local_process_index == 0:
         emit(Saved(int(complete.partition("-")[2]), str(folder / complete)))
     return str(folder / complete) if complete else None
+
+
+def warn_if_a_node_takes_them_along(args: Any) -> None:
+    """Every rank calls this."""
+    folder, settings = Path(args.output_dir), Settings.read(os.environ)
+    if not settings.restarts or settings.checkpoint_uri or uploads.is_synced(folder):
+        return
+    if args.process_index == 0:
+        save_or_warn(folder / _TRIAL, str(time.time_ns()))
+    gather_object([None])  # a barrier
+    seen = gather_object([(folder / _TRIAL).read_text() if (folder / _TRIAL).exists() else ""])
+    if args.process_index == 0:
+        (folder / _TRIAL).unlink(missing_ok=True)
+        if len(set(seen)) > 1:
+            say_now(str(handover.goes_with_its_node(folder)))
 
 
 def _sizes(step: Path) -> dict[str, int]:

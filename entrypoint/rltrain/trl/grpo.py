@@ -63,6 +63,7 @@ def _train() -> None:
         torch.serialization.register_package(
             11, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None
         )
+    checkpoints.warn_if_a_node_takes_them_along(training)
     resumed = training.resume_from_checkpoint or checkpoints.last_complete(training)
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     training.model_init_kwargs = {

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlboot.specs.events import Exported, NotExported
-from rlboot.specs.findings import DEFAULT, NOT_CHECKED, REHEARSAL, Finding, problem
+from rlboot.specs.findings import DEFAULT, NOT_CHECKED, REHEARSAL, Finding, problem, refusal
 from rlboot.specs.settings import Settings
 from rlboot.util.files import write_error
 from rltrain.hook import TRL_MODULES
 from rltrain.plan import Plan
-from rltrain.trl import rules, sizing
+from rltrain.trl import mirror, rules, sizing
 from rltrain.trl.flags import Flags
 from rltrain.trl.run import TrlRun
 
@@ -46,6 +46,8 @@ class TrlPlanner:
         if torchrun.text("node_rank", env["PET_NODE_RANK"]) == "0" and "export" not in settings.skip:
             export = SavedModel(settings.model_dir if is_the_recipe else Path(flags.text("output_dir")))
             found += export.problems() if "RLBOOT_CHECK" not in env else ()
+        if settings.checkpoint_uri and "RLBOOT_CHECK" not in env and not refusal(found):
+            found += mirror.restore(settings.checkpoint_uri, flags, is_the_recipe=is_the_recipe)
         findings = (*added, *(each.waived() if each.check in settings.skip else each for each in found))
         return Plan(completed, findings, export, reports_saves=is_the_recipe)
 

@@ -2,6 +2,7 @@
 
 ACTOR, REF, ROLLOUT, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout", "model"))
 REWARD = "reward.custom_reward_function"
+BATCH, MINI_BATCH = "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size"
 CHECKPOINT_DIR_KEY = "trainer.default_local_dir"
 
 # An old key or section, and its current name. The first match applies.

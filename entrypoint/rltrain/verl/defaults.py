@@ -33,12 +33,15 @@ def hydra_run_dir(run: VerlRun) -> Iterator[Finding]:
         yield from _fill(run, "hydra.run.dir", str(run.cluster.scratch), "since the working folder is read-only")
 
 
+def checkpoint_folder(run: VerlRun) -> Iterator[Finding]:
+    if run.trains and not run.config.is_set(CHECKPOINT_DIR_KEY) and (folder := _folder(run)):
+        yield from _fill(run, CHECKPOINT_DIR_KEY, folder, "which the platform keeps")
+
+
 def saving(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     if not run.trains:
         return
-    if not config.is_set(CHECKPOINT_DIR_KEY) and (folder := _folder(run)):
-        yield from _fill(run, CHECKPOINT_DIR_KEY, folder, "which the platform keeps")
     last_step = _last_step_unknown_to_verl(run)
     if not config.is_set("trainer.save_freq"):
         yield from _fill(run, "trainer.save_freq", _interval(run, last_step), "which also saves at the last step")

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,6 +76,14 @@ class Nodes:
     def on(self, node: Node, function: Callable[..., Result], *arguments: object) -> Result:
         result: Result = self._ray.get(self._start(node, function, *arguments), timeout=_CALL_TIMEOUT)
         return result
+
+    def spread(self, function: Callable[..., Result], work: Mapping[Node, Sequence[object]]) -> list[Result]:
+        """Each node with its own arguments, for as long as it takes."""
+        return list(self._ray.get([self._start(node, function, *arguments) for node, arguments in work.items()]))
+
+    def home_of(self, rank: int, world: int) -> Node:
+        """Where that rank runs if the trainer fills the cluster."""
+        return self.with_gpus[rank * len(self.with_gpus) // world]
 
     def copy_files(self, transfers: Iterable[FileTransfer]) -> None:
         """Each file appears complete or not at all."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
 from rltrain.plan import Plan
-from rltrain.verl import defaults, rehearsal, rules, scope, sizing
-from rltrain.verl.checkpoints import export, keeper, owner, resume
+from rltrain.verl import defaults, notice, rehearsal, rules, scope, sizing
+from rltrain.verl.checkpoints import export, keeper, mirror, owner, resume
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config, DoesNotComposeError
 from rltrain.verl.mains import Main
@@ -30,6 +30,9 @@ def _rules(run: VerlRun) -> list[Finding]:
 _STAGES = (
     Stage("defaults", defaults.shape),
     Stage("shrink", rehearsal.reset_parallelism),
+    Stage("defaults", defaults.checkpoint_folder),
+    Stage("resume", mirror.restore, is_required=True),
+    Stage("defaults", sizing.keep_the_batch),
     Stage("defaults", sizing.fit),
     Stage("", _rules),
     Stage("shrink", rehearsal.shrink, is_required=True),
@@ -37,9 +40,11 @@ _STAGES = (
     Stage("defaults", defaults.saving),
     Stage("export", export.check),
     Stage("keeper", keeper.install_callback),
+    Stage("notice", notice.install),
     Stage("resume", owner.refuse_mixed_runs, holds_for_any_verl=True),
     Stage("resume", resume.prepare, is_required=True),
     Stage("keeper", keeper.check_disks),
+    Stage("keeper", mirror.check),
 )
 
 

@@ -123,6 +123,12 @@ class VerlRun:
         return self.trains and self.config["trainer.save_freq"] > 0
 
     @property
+    def loaded_contents(self) -> dict[str, list[str]]:
+        """For each role's folder in a checkpoint, what a resume takes from it."""
+        asked = {role.rpartition(".")[2]: self.config[f"{role}.checkpoint.load_contents"] for role in self.trained}
+        return {role: ["model", "optimizer", "extra"] if kinds is None else kinds for role, kinds in asked.items()}
+
+    @property
     def uses_wandb(self) -> bool:
         loggers = self.config["trainer.logger"]
         return "wandb" in (loggers if isinstance(loggers, list) else [loggers])

@@ -7,8 +7,8 @@ from rlboot.specs.fitting import HEADROOM, SHARES, Changes
 from rlboot.specs.memory import Usage
 from rlboot.specs.script import RECIPE_SIZES
 from rltrain.verl import memory
-from rltrain.verl.checkpoints import resume
-from rltrain.verl.config_keys import ACTOR, MODEL, REF
+from rltrain.verl.checkpoints import owner, resume
+from rltrain.verl.config_keys import ACTOR, BATCH, MINI_BATCH, MODEL, REF
 from rltrain.verl.memory import BUDGETS, SCORING_BUDGET, SHARE, TENSOR
 from rltrain.verl.run import ENGINES, VerlRun
 
@@ -28,6 +28,19 @@ def fit(run: VerlRun) -> Iterator[Finding]:
     if run.cluster.gpu_bytes and (model := run.model(ACTOR)) and model.parameters:
         yield from _engine(run)
         yield from _trainer(run, may_regroup=not saved and bool(memory.usage(run, {}).engine)) if run.is_fsdp else ()
+
+
+def keep_the_batch(run: VerlRun) -> Iterator[Finding]:
+    """A recipe rounds its batch up to the GPUs. On another number of them, the checkpoint's may do as well."""
+    left, nodes = run.cluster.env.get(RECIPE_SIZES, "").split(), run.cluster.nodes
+    is_left = BATCH in left and MINI_BATCH in left and run.config["trainer.resume_mode"] == "auto"
+    if not (is_left and nodes and run.checkpoints and (theirs := owner.find(nodes, run.checkpoints))):
+        return
+    only_rounding_differs = abs(theirs.mini_batch - run.config[MINI_BATCH]) < max(theirs.world, run.world)
+    if theirs.mini_batch and only_rounding_differs and theirs.mini_batch % run.world == 0:
+        for key, value in {BATCH: theirs.batch, MINI_BATCH: theirs.mini_batch}.items():
+            if run.config[key] != value:
+                yield Finding(DEFAULT, f"{run.config.put(key, value)}, as in the checkpoint")
 
 
 def _engine(run: VerlRun) -> Iterator[Finding]:

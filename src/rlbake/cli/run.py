@@ -27,6 +27,7 @@ _MAX_NODES = 64
 )
 @click.option("--rehearse/--no-rehearse", help="Run the job on CPUs.")
 @click.option("--offline/--no-offline", help="Cut the nodes off from the internet.")
+@values.RESTARTS
 @click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable on every node.")
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
 @click.option("-d", "--detach", is_flag=True, help="Return at once, with a handle for `status`, `logs` and `stop`.")
@@ -39,6 +40,7 @@ def command(
     platform: str,
     rehearse: bool,
     offline: bool,
+    restarts: int | None,
     env: tuple[str, ...],
     volume: tuple[container_flags.Volume, ...],
     detach: bool,
@@ -54,7 +56,7 @@ def command(
     """
     if as_json and not detach:
         raise BadInputError("--json prints a detached job's handle.", "Add --detach, or read report.json in --out.")
-    variables = container_flags.environment(env)
+    variables = container_flags.environment(env) | values.restarts_as_a_variable(restarts)
     client = daemon.connect(connections=nodes + 4)
     image = config.runnable(client, image)
     with results.locked(out) as folder:

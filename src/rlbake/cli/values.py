@@ -71,3 +71,13 @@ PAIR = Parsed("name=value", _pair)
 INSTANCE = Parsed(
     "type", instances.find, lambda: [prefix + name for prefix in ("ml.", "") for name in instances.INSTANCES]
 )
+RESTARTS = click.option(
+    "--restarts",
+    type=click.IntRange(0, 30),  # SageMaker's limit
+    metavar="N",
+    help="How often to try again after a lost node, or a fault that is not the job's own. [0]",
+)
+
+
+def restarts_as_a_variable(restarts: int | None) -> dict[str, str]:
+    return {} if restarts is None else {"RLBOOT_RESTARTS": str(restarts)}

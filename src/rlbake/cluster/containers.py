@@ -29,13 +29,15 @@ class Containers:
         self._network = self._client.networks.create(
             self.id, internal=self._request.offline, labels={LABEL: self.id}, options=self._network_options()
         )
-        shared_memory = self._client.info()["MemTotal"] // 2  # only a limit: it takes no memory until it is used
         for node in plans:
             check_interrupts()
-            self.nodes.append(self._container(node, shared_memory))
-            if node.files:
-                files.put_files(self.nodes[-1], {path: text.encode() for path, text in node.files.items()})
+            self.nodes.append(self._container(node, f"{self.id}-{node.name}"))
         files.copy_script(self.nodes, self._request.command, self._request.volumes)
+
+    def replace(self, rank: int, node: NodePlan) -> None:
+        """For one that was removed, and its disk with it."""
+        self.nodes[rank] = self._container(node, f"{self.id}-{node.name}-{secrets.token_hex(2)}")
+        files.copy_script([self.nodes[rank]], self._request.command, self._request.volumes)
 
     def signal(self, name: str) -> None:
         for container in self.nodes:
@@ -54,13 +56,13 @@ class Containers:
         defaults = [network.attrs.get("Options") or {} for network in self._client.networks.list(names=["bridge"])]
         return next(({_MTU: options[_MTU]} for options in defaults if _MTU in options), {})
 
-    def _container(self, node: NodePlan, shared_memory: int) -> Container:
+    def _container(self, node: NodePlan, name: str) -> Container:
         request = self._request
         own_disk = [folder for folder in (OUTPUT.parent, MODEL, request.checkpoints) if request.is_on_node_disk(folder)]
-        return self._client.containers.create(
+        container = self._client.containers.create(
             request.image,
             list(request.command),
-            name=f"{self.id}-{node.name}",
+            name=name,
             hostname=node.name,
             labels={LABEL: self.id},
             environment=dict(node.env),
@@ -70,6 +72,9 @@ class Containers:
                 *(Mount(str(folder), None) for folder in own_disk),
                 *(Mount(str(v.destination), str(v.source), "bind", v.read_only) for v in request.volumes),
             ],
-            shm_size=shared_memory,
+            shm_size=self._client.info()["MemTotal"] // 2,  # only a limit: it takes no memory until it is used
             **gpus.container_options(node.gpus),
         )
+        if node.files:
+            files.put_files(container, {path: text.encode() for path, text in node.files.items()})
+        return container

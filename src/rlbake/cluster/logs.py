@@ -1,6 +1,7 @@
 """Follow a node's output: unchanged to its log file, and to the terminal with the node's name as a prefix."""
 
 import os
+import re
 import sys
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ from rlbake.console import discard_output, say
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "green")
 _MAX_LINE_LENGTH = 1024 * 1024
+_VERDICT = re.compile(rb"rlboot: [a-z-]+ \(exit \d+")
 _terminal = threading.Lock()
 
 
@@ -23,7 +25,8 @@ class Follower(threading.Thread):
         super().__init__(daemon=True)
         self._quiet = quiet
         self._frames = container.attach(stream=True, demux=True)
-        self._log = log.open("wb", buffering=0)
+        self._log = log.open("ab", buffering=0)
+        self.has_a_verdict = False
         self._label, self._colour = f"{name} | ", _COLOURS[rank % len(_COLOURS)]
         self.start()
 
@@ -44,6 +47,7 @@ class Follower(threading.Thread):
     def _emit(self, stream: TextIO, data: bytes) -> None:
         if not data:
             return
+        self.has_a_verdict |= stream is sys.stderr and bool(_VERDICT.search(data))
         try:
             self._log.write(data)
         except OSError as error:  # the node must still be read, or its job would block

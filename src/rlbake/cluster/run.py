@@ -3,10 +3,13 @@
 import secrets
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import docker
+from docker.errors import APIError, NotFound
+from docker.models.containers import Container
 
 from rlbake.cluster import gpus, results
 from rlbake.cluster.containers import Containers
@@ -37,18 +40,26 @@ def run(client: docker.DockerClient, request: Request) -> int:
 def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts") -> int:
     vendor = client.images.get(request.image).labels.get("rlbake.gpu")
     nodes = plan(request, gpus.on_host(client, vendor), secrets.token_hex(32))
-    containers, followers = Containers(client, request), []
+    containers, followers = Containers(client, request), list[Follower]()
+
+    def start(rank: int) -> Follower:
+        name, container = nodes[rank].name, containers.nodes[rank]
+        follower = Follower(container, name, rank, request.out / "logs" / f"{name}.log", quiet=request.quiet)
+        container.start()
+        return follower
+
+    def replace(rank: int) -> Follower:
+        say(f"{nodes[rank].name} was killed. Starting it again.", "yellow")
+        with suppress(APIError):
+            return start(rank)
+        containers.replace(rank, nodes[rank])
+        return start(rank)
+
     try:
         containers.create(nodes, interrupts.check)
         with interrupts.raising():  # the copy can take minutes
             restored = results.restore_checkpoints(containers, request)
-        for rank, (node, container) in enumerate(zip(nodes, containers.nodes, strict=True)):
-            log = request.out / "logs" / f"{node.name}.log"
-            follower = Follower(container, node.name, rank, log, quiet=request.quiet)
-            if interrupts.count:
-                break
-            container.start()
-            followers.append(follower)
+        followers += (start(rank) for rank in range(len(nodes)) if not interrupts.count)
         if not followers:
             raise _Interrupted
     except _Interrupted:
@@ -60,7 +71,7 @@ def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts
         containers.remove()
         raise
     try:
-        return _wait(containers, followers, interrupts)
+        return _wait(containers, followers, interrupts, replace)
     finally:
         results.collect(containers, request, restored)
         containers.remove()
@@ -105,7 +116,10 @@ class _Interrupts:
             self._raises = False
 
 
-def _wait(containers: Containers, followers: list[Follower], interrupts: _Interrupts) -> int:
+def _wait(
+    containers: Containers, followers: list[Follower], interrupts: _Interrupts, replace: Callable[[int], Follower]
+) -> int:
+    replaced = Counter[int]()
     exit_codes: dict[int, int] = {}  # in the order in which the nodes exited
     handled, next_sigterm, was_stopped = 0, float("inf"), False
     while len(exit_codes) < len(followers):
@@ -119,11 +133,31 @@ def _wait(containers: Containers, followers: list[Follower], interrupts: _Interr
             next_sigterm = time.monotonic() + _SECONDS_BETWEEN_SIGTERMS
         for rank, follower in enumerate(followers):
             if rank not in exit_codes and not follower.is_alive():
-                code = containers.nodes[rank].wait()["StatusCode"]
+                code = _exit_code(containers.nodes[rank])
+                was_killed = code == _KILLED and not follower.has_a_verdict
+                if rank and was_killed and not (exit_codes or handled) and replaced[rank] < _restarts(containers):
+                    followers[rank] = replace(rank)
+                    replaced[rank] += 1
+                    continue
                 exit_codes[rank] = _STOPPED if code == _KILLED and handled > 1 else code
                 next_sigterm = min(next_sigterm, time.monotonic() + _SECONDS_FOR_THE_REST)
+    if replaced and followers[0].has_a_verdict:  # a replacement may have come too late to hear it
+        return exit_codes[0]
     codes = list(exit_codes.values())
     if was_stopped and _STOPPED in codes:
         return _STOPPED
     # The codes differ when a node was killed. The other nodes then report it as lost, which says more.
     return Outcome.LOST.exit_code if Outcome.LOST.exit_code in codes else next(filter(None, codes), 0)
+
+
+def _exit_code(container: Container) -> int:
+    try:
+        return int(container.wait()["StatusCode"])
+    except NotFound:
+        return _KILLED
+
+
+def _restarts(containers: Containers) -> int:
+    """The image may set it too."""
+    env = dict(entry.partition("=")[::2] for entry in containers.nodes[0].attrs["Config"]["Env"])
+    return int(given) if (given := env.get("RLBOOT_RESTARTS", "").strip()).isdecimal() else 0

@@ -10,11 +10,10 @@ from typing import Any
 
 from rlbake.errors import BadInputError
 from rlbake.schedulers.image import STOP_TIMEOUT, Launchable
-from rlboot.specs.settings import Settings
+from rlboot.specs.settings import SHUTDOWN_SECONDS, Settings
 from rlboot.specs.verdict import UsageError
 
 RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
-SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
 _MAX_NAME_LENGTH = 52  # Kubernetes adds a suffix, and a host name has at most 63 characters
 _SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
@@ -43,16 +42,25 @@ class JobSpec:
             if re.search("[\0\ud800-\udfff]", text):
                 raise BadInputError(f"{label} contains a NUL, or bytes that are not UTF-8.", "Remove them.")
 
+    @property
+    def settings(self) -> Settings:
+        """rlboot's, as far as the job's own variables set them."""
+        return settings_in({**self.env, **self.secrets})
+
     def grace_seconds(self, inherited: str | None = None) -> int:
         """The time needed between SIGTERM and SIGKILL. `inherited` is a stop timeout that the platform passes on."""
         text = {**self.env, **self.secrets}.get(STOP_TIMEOUT, self.image.stop_timeout or inherited or "")
-        try:
-            return math.ceil(Settings.read({STOP_TIMEOUT: text}).stop_timeout) + SHUTDOWN_SECONDS
-        except UsageError as error:
-            raise BadInputError(error.verdict.message, error.verdict.fix) from error
+        return math.ceil(settings_in({STOP_TIMEOUT: text}).stop_timeout) + SHUTDOWN_SECONDS
 
     def secrets_with_a_token(self) -> dict[str, str]:
         return {"RLBOOT_TOKEN": secrets.token_hex(32), **self.secrets}
+
+
+def settings_in(variables: Mapping[str, str]) -> Settings:
+    try:
+        return Settings.read(variables)
+    except UsageError as error:
+        raise BadInputError(error.verdict.message, error.verdict.fix) from error
 
 
 def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,6 +48,7 @@ def read(around: Surroundings) -> Cluster:
         interface=str(config.get("network_interface_name") or "").strip() or None,
         sized_by=hosts_source,
         output=folders.OUTPUT,
+        deadline=around.unix_time("SAGEMAKER_CURRENT_CAPACITY_BLOCK_EXPIRATION_TIMESTAMP"),
     )
 
 

@@ -47,7 +47,10 @@ class TorchrunRuntime:
         match self._node.link, self._plan:
             case Hub() as hub, Plan() as plan:
                 say(f"starting the job, with {count(plan.layout.ranks, 'rank')}")
-                others = [hub.peers[share.node].channel.hear(_DONE) for share in plan.layout.trainers[1:]]
+                channels = [
+                    hub.peers[self._attempt.members[share.node].rank].channel for share in plan.layout.trainers[1:]
+                ]
+                others = [channel.hear(_DONE) for channel in channels]
                 with self._attempt.phases.timing("job"):
                     return await _joint_ending([asyncio.create_task(each) for each in (self._run_ranks(), *others)])
             case Channel() as channel, Plan() as plan if plan.layout.shares[self._attempt.rank].trains:

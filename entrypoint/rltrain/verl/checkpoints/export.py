@@ -1,5 +1,6 @@
 """After the trainer succeeds, write one Hugging Face model to the platform's model folder."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from rlboot.system.processes import describe_exit, last_lines
 from rlboot.util.console import say_now
 from rlboot.util.files import write_error
 from rlboot.util.wording import listing
-from rltrain.verl.checkpoints import disk, model_folder, steps
+from rltrain.verl.checkpoints import disk, keeper, mirror, model_folder, steps
 from rltrain.verl.checkpoints.steps import Checkpoint
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL
 from rltrain.verl.nodes import Nodes
@@ -33,6 +34,7 @@ class Export:
     earlier_saves: Saves | None = None  # another run's. None if this run continues whatever is in the folder.
     trust_remote_code: bool = False
     is_due: bool = True  # whether the job fails if the export does
+    mirrored: int | None = None  # how many checkpoints stay in S3, if they go there
 
     def run(self) -> Exported | NotExported:
         try:
@@ -47,10 +49,16 @@ class Export:
     def _write(self, nodes: Nodes) -> int:
         nodes.each(disk.restore_backups, self.checkpoints)
         checkpoint = self._last_checkpoint(nodes)
+        if self.mirrored is not None and disk.DATALOADER in checkpoint.intact:
+            with keeper.warn_on_error(f"hand {checkpoint.folder.name} to the uploaders"):
+                mirror.offer(nodes, checkpoint.folder, self.mirrored, is_last=True)
+        # A checkpoint that has come back from S3 has only its shards.
+        has_weights = any(_HF_MODEL in name and name.endswith(".safetensors") for name in checkpoint.intact)
+        needs_merging = self.needs_merging or (self.mirrored is not None and not has_weights)
         say_now(f"exporting the model of {checkpoint.folder} to {self.destination}")
         try:
             with model_folder.staging(self.destination) as scratch:
-                model = (self._merge if self.needs_merging else _copy)(nodes, checkpoint, scratch)
+                model = (self._merge if needs_merging else _copy)(nodes, checkpoint, scratch)
                 if not any(model.glob("model*.safetensors")) or not (model / model_folder.CONFIG).exists():
                     raise ExportError(f"{checkpoint.folder} has no weights, or no config.json")
                 model_folder.replace(self.destination, model)
@@ -78,6 +86,8 @@ class Export:
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).symlink_to(checkpoint.folder / name)
         nodes.copy_files(checkpoint.transfer(name, nodes.here, scratch / name) for name in {*metadata, *shards} - local)
+        (about := scratch / "actor/fsdp_config.json").unlink(missing_ok=True)  # it is of the shards as they were saved
+        about.write_text(json.dumps({"world_size": self.world}))
         command = [sys.executable, "-m", "verl.model_merger", "merge", "--backend=fsdp", f"--local_dir={scratch}/actor"]
         command += [f"--target_dir={scratch}/model", *["--trust-remote-code"] * self.trust_remote_code]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -119,6 +129,7 @@ def plan(run: VerlRun) -> Export | NotExported | None:
         earlier_saves=_saves(nodes, run.checkpoints) if nodes and config["trainer.resume_mode"] != "auto" else None,
         trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]),
         is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_saves),
+        mirrored=keeper.kept(config.tree.trainer) if mirror.is_mirrored(run) else None,
     )
 
 

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlboot.specs.events import Saved, emit
+from rlboot.specs.events import Saved, emit, has_notice
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
 from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.wording import gigabytes, listing
-from rltrain.verl.checkpoints import disk, owner, steps
+from rltrain.verl.checkpoints import disk, mirror, owner, steps
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
 from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
@@ -55,6 +55,19 @@ def _limits(trainer: Any) -> dict[str, int]:
         for role in disk.ROLES
     }
     return {role: limit for role, limit in kept.items() if isinstance(limit, int) and limit > 0}
+
+
+def kept(trainer: Any) -> int:
+    """How many whole checkpoints there are at most. 0 is no limit."""
+    return max(limits.values()) if "actor" in (limits := _limits(trainer)) else 0
+
+
+def announce(nodes: Nodes, checkpoint: Path, step: int, keep: int, *, is_last: bool = False) -> None:
+    """Of a checkpoint that is complete."""
+    with warn_on_error(f"report {checkpoint.name} to rlboot"):
+        nodes.each(emit, Saved(step, str(checkpoint)))
+    with warn_on_error(f"hand {checkpoint.name} to the uploaders"):
+        mirror.offer(nodes, checkpoint, keep, is_last=is_last)
 
 
 def _is_installed(run: VerlRun) -> bool:
@@ -124,7 +137,7 @@ class Keeper:
 
     def __init__(self, config: Any) -> None:
         trainer = config.trainer
-        self._limits = _limits(trainer)
+        self._limits, self._kept = _limits(trainer), kept(trainer)
         self._backed_up = [
             r for r, limit in self._limits.items() if limit == 1 and not trainer.get(_OWN_LIMIT.format(r))
         ]
@@ -138,15 +151,14 @@ class Keeper:
         checkpoint = Path(checkpoint_dir).absolute()
         self._saved.add(global_step)
         is_complete = self._is_fsdp or not async_save  # FSDP ignores async_save; Megatron may still be writing
-        with _warn_on_error("reach the nodes after a save"):
+        with warn_on_error("reach the nodes after a save"):
             nodes = Nodes()
             if is_complete:
-                with _warn_on_error(f"report {checkpoint.name} to rlboot"):
-                    nodes.each(emit, Saved(global_step, str(checkpoint)))
-            with _warn_on_error("prune old checkpoints"):
+                announce(nodes, checkpoint, global_step, self._kept, is_last=has_notice())
+            with warn_on_error("prune old checkpoints"):
                 self._prune(nodes, checkpoint, global_step)
             if is_complete:
-                with _warn_on_error(f"update {disk.TRACKER} on every node"):
+                with warn_on_error(f"update {disk.TRACKER} on every node"):
                     nodes.each(owner.record_save, checkpoint.parent, global_step)
 
     def watch(self, folder: Path, trackers: dict[Node, int | None]) -> None:
@@ -160,8 +172,8 @@ class Keeper:
                     before, trackers = trackers, (nodes := Nodes()).each(disk.tracker, folder)
                     if step := max((n or 0 for node, n in trackers.items() if n != before.get(node)), default=0):
                         self._saved.add(step)
-                        nodes.each(emit, Saved(step, str(checkpoint := disk.step_folder(folder, step))))
-                        with _warn_on_error("prune old checkpoints"):
+                        announce(nodes, checkpoint := disk.step_folder(folder, step), step, self._kept)
+                        with warn_on_error("prune old checkpoints"):
                             self._prune(nodes, checkpoint, step)
 
     def _prune(self, nodes: Nodes, checkpoint: Path, step: int) -> None:
@@ -186,7 +198,7 @@ class Keeper:
 
 
 @contextmanager
-def _warn_on_error(action: str) -> Iterator[None]:
+def warn_on_error(action: str) -> Iterator[None]:
     """An exception from the callback would end the training."""
     try:
         yield

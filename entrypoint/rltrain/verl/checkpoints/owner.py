@@ -11,7 +11,7 @@ from rlboot.specs.findings import Finding, clash, problem
 from rlboot.util.files import save
 from rlboot.util.records import decode
 from rltrain.verl.checkpoints import disk, steps
-from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
+from rltrain.verl.config_keys import BATCH, CHECKPOINT_DIR_KEY, MINI_BATCH
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.run import VerlRun
 
@@ -27,11 +27,15 @@ class Owner:
     is_rehearsal: bool
     tracker: int | None = None
     tracks_saves: bool = False  # whether the Keeper updates `tracker` after each save
+    world: int = 0
+    batch: int = 0
+    mini_batch: int = 0
 
     @classmethod
     def of(cls, run: VerlRun) -> "Owner":
         name = f"{run.config['trainer.project_name']}/{run.config['trainer.experiment_name']}"
-        return cls(name, run.cluster.is_rehearsal)
+        batch, mini_batch = (run.config[key] or 0 for key in (BATCH, MINI_BATCH))
+        return cls(name, run.cluster.is_rehearsal, world=run.world, batch=batch, mini_batch=mini_batch)
 
     def is_same_experiment(self, other: "Owner") -> bool:
         """Scripts put the date in the name, and a restart must still resume."""

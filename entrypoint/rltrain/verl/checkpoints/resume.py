@@ -9,9 +9,9 @@ from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import Finding, problem, refusal, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import count, gigabytes, listing
-from rltrain.verl.checkpoints import disk, keeper, owner, steps
+from rltrain.verl.checkpoints import disk, keeper, mirror, owner, reshard, steps
 from rltrain.verl.checkpoints.owner import Owner
-from rltrain.verl.checkpoints.steps import Checkpoint, Contents
+from rltrain.verl.checkpoints.steps import Checkpoint
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
 from rltrain.verl.run import ENGINES, VerlRun
@@ -35,10 +35,14 @@ def prepare(run: VerlRun) -> Iterator[Finding]:
         findings = list(_from_last_complete(run, nodes, folder))
         if theirs and theirs.experiment != ours.experiment:
             findings.append(warning(f"The checkpoints in {folder} belong to {theirs.experiment}.", _START_OVER))
+        if theirs and theirs.batch not in (0, ours.batch):
+            message = f"data.train_batch_size was {theirs.batch}, and is now {ours.batch}."
+            fix = "The data goes on where it was, but verl counts the epochs and the schedule by the new size."
+            findings.append(warning(message, fix))
     elif mode == "resume_path":
         findings = list(_from_path(run, nodes, folder))
     else:
-        findings = list(_archive_after(nodes, folder, 0)) if run.saves else []
+        findings = list(_archive_after(run, nodes, folder, 0)) if run.saves else []
     if run.saves and not refusal(findings):
         errors = nodes.each(replace(ours, tracks_saves=keeper.sees_every_save(run)).write, folder)
         if failed := [f"{node.address} ({error})" for node, error in errors.items() if error]:
@@ -48,45 +52,50 @@ def prepare(run: VerlRun) -> Iterator[Finding]:
 
 
 def shard_groups(run: VerlRun) -> dict[str, int]:
-    """For each role, the fsdp_size of the checkpoints that the run would resume from. Empty if there are none."""
+    """For each role, the fsdp_size of the checkpoints that the run would resume from without resharding."""
     mode, nodes, folder = run.config["trainer.resume_mode"], run.cluster.nodes, run.checkpoints
     if not (nodes and folder and run.is_fsdp) or mode == "disable":
         return {}
     named = [run.cluster.path(str(run.config["trainer.resume_from_path"]))] * (mode == "resume_path")
     candidates = named or [disk.step_folder(folder, step) for step in steps.numbers(nodes, folder)]
-    found = (_shard_groups(run, nodes, Checkpoint.scan(nodes, step)) for step in candidates)
-    return next((groups for groups in found if len(groups) == len(run.trained)), {})
+    for checkpoint in (Checkpoint.scan(nodes, step) for step in candidates):
+        if checkpoint.world(run.loaded_contents, run.world) != run.world:
+            break
+        if len(groups := _shard_groups(run, nodes, checkpoint)) == len(run.trained):
+            return groups
+    return {}
 
 
 def _shard_groups(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> dict[str, int]:
-    groups, world = {}, checkpoint.world(run.world)
+    groups = {}
     for role in run.trained:
-        (name,) = steps.shards({role.rpartition(".")[2]: ["model"]}, world, [0])
-        if holder := next((node for node in nodes.all if checkpoint.is_on(node, name)), None):
-            groups[role] = nodes.on(holder, disk.shard_group, checkpoint.folder / name) or world
+        (name,) = steps.shards({role.rpartition(".")[2]: ["model"]}, run.world, [0])
+        if name in checkpoint.intact:
+            groups[role] = nodes.on(checkpoint.holder_of(name), disk.shard_group, checkpoint.folder / name) or run.world
     return groups
 
 
 def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
     if (asked := _rewound_to(run, nodes, folder)) is not None:
-        yield from _archive_after(nodes, folder, asked)
+        yield from _archive_after(run, nodes, folder, asked)
     trackers = set(nodes.each(disk.tracker, folder).values())
     incomplete: dict[int, str] = {}
     was_ever_complete = False
     for step in steps.numbers(nodes, folder):
         checkpoint = Checkpoint.scan(nodes, disk.step_folder(folder, step))
-        if defects := _defects(run, checkpoint, may_lack_data=step in trackers):
+        if defects := checkpoint.lacks(run.loaded_contents, run.world, may_lack_data=step in trackers):
             was_ever_complete |= bool(incomplete) or step in trackers or disk.DATALOADER in checkpoint.intact
             incomplete[step] = listing(defects, 3)
-        elif mismatch := _world_size_mismatch(run, checkpoint) or _sharding_mismatch(run, nodes, checkpoint):
-            yield mismatch
-            return
-        else:
+            continue
+        yield from (findings := list(_fit(run, nodes, checkpoint)))
+        if not refusal(findings):
             yield from _mark_incomplete(nodes, folder, incomplete, f"Falling back to step {step}.")
-            yield from _distribute(run, nodes, checkpoint)
+            yield from _distribute(run, nodes, checkpoint.folder)
             for node in nodes.all:
                 nodes.on(node, disk.set_tracker, folder, step)
-            return
+            if run.saves and mirror.is_mirrored(run):
+                mirror.offer(nodes, checkpoint.folder, keeper.kept(run.config.tree.trainer), is_resumed=True)
+        return
     if was_ever_complete:  # its other shards may be on a node's disk that was not restored
         newest = max(incomplete)
         message = f"{folder} has checkpoints, but none is complete. In global_step_{newest}, {incomplete[newest]}."
@@ -121,59 +130,41 @@ def _rewound_to(run: VerlRun, nodes: Nodes, folder: Path) -> int | None:
 def _from_path(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
     key = "trainer.resume_from_path"
     checkpoint = Checkpoint.scan(nodes, run.cluster.path(str(run.config[key])))
-    if defects := _defects(run, checkpoint, may_lack_data=True):
+    if defects := checkpoint.lacks(run.loaded_contents, run.world, may_lack_data=True):
         message = f"Checkpoint {key}={run.config[key]} is incomplete: {listing(defects, 3)}."
         yield problem(message, "Name an earlier one, or set trainer.resume_mode=auto.", "checkpoint-incomplete")
-    elif mismatch := _world_size_mismatch(run, checkpoint) or _sharding_mismatch(run, nodes, checkpoint):
-        yield mismatch
-    else:
-        yield from _distribute(run, nodes, checkpoint)
-        yield from _archive_after(nodes, folder, checkpoint.step) if run.saves else ()
+        return
+    yield from (findings := list(_fit(run, nodes, checkpoint)))
+    if not refusal(findings):
+        yield from _distribute(run, nodes, checkpoint.folder)
+        yield from _archive_after(run, nodes, folder, checkpoint.step) if run.saves else ()
 
 
-def _archive_after(nodes: Nodes, folder: Path, start: int) -> Iterator[Finding]:
+def _archive_after(run: VerlRun, nodes: Nodes, folder: Path, start: int) -> Iterator[Finding]:
+    destination = folder / f"earlier-{time.strftime('%Y%m%d-%H%M%S')}"
     if later := [step for step in steps.numbers(nodes, folder) if step > start]:
-        destination = folder / f"earlier-{time.strftime('%Y%m%d-%H%M%S')}"
         for node in nodes.all:
             nodes.on(node, disk.archive, folder, later, destination)
         origin = f"step {start}" if start else "scratch"
         message = f"Training starts from {origin}, as asked, but {folder} has checkpoints up to step {later[0]}."
         yield warning(message, f"The later checkpoints are now in {destination}.")
+    yield from mirror.set_aside(run, folder, start, destination.name)
 
 
-def _contents(run: VerlRun) -> Contents:
-    asked = {role.rpartition(".")[2]: run.config[f"{role}.checkpoint.load_contents"] for role in run.trained}
-    return {role: list(steps.KINDS) if kinds is None else kinds for role, kinds in asked.items()}
-
-
-def _defects(run: VerlRun, checkpoint: Checkpoint, *, may_lack_data: bool) -> list[str]:
-    needs_data = not may_lack_data or disk.DATALOADER in checkpoint.truncated
-    shards = steps.shards(_contents(run), checkpoint.world(run.world))
-    return checkpoint.defects([*shards, *[disk.DATALOADER] * needs_data])
-
-
-def _world_size_mismatch(run: VerlRun, checkpoint: Checkpoint) -> Finding | None:
-    if (saved_by := checkpoint.world(run.world)) == run.world:
-        return None
-    merge = f"python -m verl.model_merger merge --backend fsdp --local_dir {checkpoint.folder}/actor --target_dir MODEL"
-    return problem(
-        f"{checkpoint.folder} was saved with a world size of {count(saved_by, 'GPU')}, and this job has {run.world}.",
-        f"Resume on {count(saved_by, 'GPU')}. Or run `{merge}`, and train from that MODEL without the optimiser's"
-        f" state. {_START_OVER}",
-        "checkpoint-world-size",
-    )
-
-
-def _sharding_mismatch(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Finding | None:
+def _fit(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Iterator[Finding]:
+    """With the same number of GPUs, new shards would have the old ones' names."""
+    if (saved_by := checkpoint.world(run.loaded_contents, run.world)) != run.world:
+        yield from reshard.to_this_job(run, nodes, checkpoint, saved_by)
+        return
     for role, saved in _shard_groups(run, nodes, checkpoint).items():
         if run.config[f"{role}.strategy"] == "fsdp2" and saved != run.shard_group(role):
-            return problem(
+            yield problem(
                 f"{checkpoint.folder} is sharded over {count(saved, 'GPU')}, and this job shards over"
                 f" {run.shard_group(role)}.",
                 f"Set {ENGINES[role]}.fsdp_size={saved}. {_START_OVER}",
                 "checkpoint-world-size",
             )
-    return None
+            return
 
 
 def _mark_incomplete(nodes: Nodes, folder: Path, incomplete: dict[int, str], outcome: str) -> Iterator[Finding]:
@@ -186,8 +177,8 @@ def _mark_incomplete(nodes: Nodes, folder: Path, incomplete: dict[int, str], out
         )
 
 
-def _distribute(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Iterator[Finding]:
-    contents = _contents(run)
+def _distribute(run: VerlRun, nodes: Nodes, step: Path) -> Iterator[Finding]:
+    checkpoint, contents = Checkpoint.scan(nodes, step), run.loaded_contents
     controller_files = [name for name in checkpoint.intact if name.partition("/")[0] not in disk.ROLES]
     transfers = [
         checkpoint.transfer(name, node)

@@ -11,7 +11,7 @@ from rltrain.verl.nodes import FileTransfer, Node, Nodes
 
 # For each entry of verl's save_contents, the prefix of its shards' names.
 KINDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
-_SHARD = re.compile(r"actor/\w+_world_size_(\d+)_rank_\d+\.pt")
+SHARD = re.compile(r"\w+/\w+_world_size_(?P<world>\d+)_rank_(?P<rank>\d+)\.pt")
 
 Contents = Mapping[str, Collection[str]]  # for each role, the kinds of shard that are needed
 
@@ -37,10 +37,21 @@ class Checkpoint:
     def truncated(self) -> set[str]:
         return {name for files in self.sizes.values() for name in files} - self.intact
 
-    def world(self, preferred: int) -> int:
-        """How many ranks saved it."""
-        sizes = Counter(int(shard[1]) for name in self.intact | self.truncated if (shard := _SHARD.fullmatch(name)))
-        return preferred if preferred in sizes or not sizes else sizes.most_common(1)[0][0]
+    def world(self, contents: Contents, preferred: int) -> int:
+        """How many ranks it has shards for. Once it has been resharded, there are several answers."""
+        found = Counter(
+            int(shard["world"]) for name in self.intact | self.truncated if (shard := SHARD.fullmatch(name))
+        )
+        sizes = [*[preferred] * (preferred in found or not found), *(size for size, _ in found.most_common())]
+        return next((size for size in sizes if not self.defects(shards(contents, size))), sizes[0])
+
+    def lacks(self, contents: Contents, preferred: int, *, may_lack_data: bool) -> list[str]:
+        """What keeps a run from resuming from it."""
+        needs_data = not may_lack_data or disk.DATALOADER in self.truncated
+        return self.defects([*shards(contents, self.world(contents, preferred)), *[disk.DATALOADER] * needs_data])
+
+    def holder_of(self, name: str) -> Node:
+        return next(node for node in self.sizes if self.is_on(node, name))
 
     def defects(self, names: Collection[str]) -> list[str]:
         intact, truncated = self.intact, self.truncated

@@ -62,6 +62,6 @@ def command(
         dict(label),
         queue,
     )
-    if not results:
+    if not (results or job.settings.checkpoint_uri):
         say("warning: without --results, files that the job saves under /opt/ml are deleted with its pods.", "yellow")
     return args.send(job, KubernetesPlan(job, manifests.indexed_job(job, options)))

@@ -32,6 +32,7 @@ _FLAGS = (
     click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), default=1, metavar="N", help="How many nodes."),
     click.option("--name", type=values.JOB_NAME, help="The job's name. [rlbake-DATE-TIME-…]"),
     click.option("--time-limit", type=values.DURATION, default="24h", show_default=True, help="As in 90m or 2d12h."),
+    values.RESTARTS,
     click.option("-e", "--env", multiple=True, metavar="KEY[=VALUE]", help="Set a variable. KEY alone is a secret."),
     click.option("--rehearse/--no-rehearse", help="Run the job on CPUs."),
     click.option("--check/--no-check", default=True, help="First run `rlbake check`, if the job is a trainer. [check]"),
@@ -54,6 +55,7 @@ class SubmitArgs:
     nodes: int
     name: str | None
     time_limit: int
+    restarts: int | None
     env: tuple[str, ...]
     rehearse: bool
     checks_first: bool
@@ -67,6 +69,7 @@ class SubmitArgs:
 
     def to_job(self, image: Launchable, gpus: int | None) -> JobSpec:
         variables = environment(self.env) | ({"RLBOOT_REHEARSE": "1"} if self.rehearse else {})
+        variables |= values.restarts_as_a_variable(self.restarts)
         from_the_shell = {text.strip() for text in self.env if "=" not in text}
         secrets = {name: value for name, value in variables.items() if name in from_the_shell or is_secret(name, value)}
         plain = {name: value for name, value in variables.items() if name not in secrets}

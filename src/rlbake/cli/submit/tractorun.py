@@ -35,5 +35,6 @@ def command(
     job = args.to_job(args.launchable(), gpus)
     args.check(job, Hardware(gpus or 0))
     options = Options(yt_path, pool, pool_tree, cpus, memory, docker_auth)
-    say("warning: YTsaurus keeps none of a job's files, so the job has to upload its own results.", "yellow")
+    if not job.settings.checkpoint_uri:
+        say("warning: YTsaurus keeps none of a job's files. Keep them with -e RLBOOT_CHECKPOINT_URI=s3://…", "yellow")
     return args.send(job, TractorunPlan(job, options), log_is_the_output=True)

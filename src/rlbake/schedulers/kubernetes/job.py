@@ -26,10 +26,11 @@ class KubernetesJob(Scheduler):
         self._context, self._namespace, self._name, self._uid = context, namespace, name, uid
         self._last_lines: dict[str, str] = {}
         self._is_read_to_the_end = False
-        self._read_up_to: dict[str, tuple[str, int]] = {}  # for each node: a time, and how many lines had that time
+        self._read_up_to: dict[str, tuple[str, int]] = {}  # for each pod: a time, and how many lines had that time
 
     def status(self) -> Status:
-        job, pods = self._job_and_pods()
+        job, every_pod = self._job_and_pods()
+        pods = list({_node_of(pod): pod for pod in every_pod}.values())  # without those that were replaced
         conditions = {each["type"]: each for each in job["status"].get("conditions") or () if each["status"] == "True"}
         was_stopped = _STOPPED in job["metadata"].get("annotations", {})
         is_over = was_stopped or conditions.keys() & {"Complete", "Failed"}
@@ -49,11 +50,9 @@ class KubernetesJob(Scheduler):
 
     def new_lines(self) -> Iterator[tuple[str, str]]:
         job, pods = self._job_and_pods()
-        started = {f"node-{pod['metadata']['annotations'][_INDEX]}": pod for pod in pods if _has_started(pod)}
-        for node, pod in started.items():
-            for line in self._new_lines_of(node, pod["metadata"]["name"]):
-                self._last_lines[node] = line
-                yield node, line
+        for pod in filter(_has_started, pods):
+            yield from ((_node_of(pod), line) for line in self._new_lines_of(_node_of(pod), pod["metadata"]["name"]))
+        started = {_node_of(pod) for pod in pods if _has_started(pod)}
         gone = [node for rank in range(job["spec"]["completions"]) if (node := f"node-{rank}") not in started]
         has_failed = any(each["type"] == "Failed" for each in job["status"].get("conditions") or ())
         if gone and has_failed and claim.of(job) and job["status"].get("failed") and not self._is_read_to_the_end:
@@ -83,11 +82,12 @@ class KubernetesJob(Scheduler):
             fix = "Check kubectl's context. If the Job was deleted, its files are still on its --results claim."
             raise UnknownJobError(f"The namespace {self._namespace} does not have this job, {self._name}.", fix)
         selector = ",".join(f"{label}={value}" for label, value in job["spec"]["selector"]["matchLabels"].items())
-        return job, self._kubectl.items("pods", f"--selector={selector}")
+        pods = self._kubectl.items("pods", f"--selector={selector}")
+        return job, sorted(pods, key=lambda pod: pod["metadata"].get("creationTimestamp", ""))
 
     def _new_lines_of(self, node: str, pod: str) -> Iterator[str]:
         """--since-time is only good to the second, so what was shown of that second is counted."""
-        second, shown = self._read_up_to.setdefault(node, ("", 0))
+        second, shown = self._read_up_to.setdefault(pod, ("", 0))
         since = [f"--since-time={second}"] * bool(second)
         try:
             log = self._kubectl.run("logs", pod, "--container=node", "--timestamps", *since)
@@ -98,7 +98,7 @@ class KubernetesJob(Scheduler):
         for stamp, text in re.findall(r"(?m)^(\d{4}-\S+) (.*)\n", log)[shown:]:
             its_own = datetime.fromisoformat(stamp).astimezone(UTC).isoformat(timespec="seconds")
             second, shown = (its_own, 1) if its_own > second else (second, shown + 1)
-            self._read_up_to[node] = second, shown
+            self._read_up_to[pod], self._last_lines[node] = (second, shown), text
             yield text
 
     def _rest_on_the_claim(self, job: Any, nodes: list[str]) -> Iterator[tuple[str, str]]:
@@ -119,6 +119,10 @@ class KubernetesJob(Scheduler):
             self._kubectl.run("delete", "secret", *manifests.ours_called(self._name), "--wait=false")
 
 
+def _node_of(pod: Any) -> str:
+    return f"node-{pod['metadata']['annotations'][_INDEX]}"
+
+
 def _has_started(pod: Any) -> bool:
     return any("waiting" not in each["state"] for each in pod["status"].get("containerStatuses", ()))
 
@@ -127,6 +131,7 @@ def _ending(conditions: dict[str, Any], pods: list[Any], *, was_stopped: bool) -
     """A container's termination message is the end of its log."""
     if "Complete" in conditions:
         return Status.ended(0)
+    pods = sorted(pods, key=_node_of)  # the head's verdict first
     ends = [each["state"].get("terminated") for pod in pods for each in pod["status"].get("containerStatuses", ())]
     failures = [each for each in ends if each and each["exitCode"]]
     if verdict := next(filter(None, (Status.in_log(each.get("message", "")) for each in failures)), None):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from rlbake.errors import BadInputError
 from rlbake.schedulers.base import Document
 from rlbake.schedulers.job import JobSpec, without_empty
 from rlboot.specs.folders import CHECKPOINTS, MODEL, OUTPUT
+from rlboot.specs.verdict import Outcome
 
 MANAGED = {"app.kubernetes.io/managed-by": "rlbake"}
 _DAYS_KEPT = 30
@@ -49,7 +51,7 @@ def indexed_job(job: JobSpec, options: Options) -> Document:
         "completionMode": "Indexed",
         "completions": job.nodes,
         "parallelism": job.nodes,
-        "backoffLimit": 0,  # a restarted pod has no cluster to join
+        **(_replacement(job) if job.settings.restarts else {"backoffLimit": 0}),
         "ttlSecondsAfterFinished": _DAYS_KEPT * 86400,
         "template": without_empty(
             {"metadata": without_empty({"labels": dict(options.labels)}), "spec": _pod(job, options)}
@@ -84,6 +86,25 @@ def as_owner(job: Document) -> Document:
 
 def as_yaml(objects: Sequence[Document]) -> str:
     return str(yaml.dump_all(objects, Dumper=_QuotingDumper, sort_keys=False, width=math.inf))
+
+
+def _replacement(job: JobSpec) -> dict[str, Any]:
+    """A worker's new pod joins the head's next attempt. When the head is lost or all are stopped, all start again."""
+
+    def rule(action: str, operator: str, codes: list[int]) -> dict[str, Any]:
+        return {"action": action, "onExitCodes": {"containerName": "node", "operator": operator, "values": codes}}
+
+    passing = [Outcome.LOST.exit_code, 128 + signal.SIGKILL, Outcome.STOPPED.exit_code]
+    return {
+        "backoffLimitPerIndex": job.settings.restarts,
+        "maxFailedIndexes": max(0, job.nodes - (job.settings.min_nodes or job.nodes)),
+        "podFailurePolicy": {
+            # A replacement that comes too late is turned away, which must not end the others.
+            "rules": [rule("FailIndex", "In", [Outcome.NOT_FORMED.exit_code]), rule("FailJob", "NotIn", passing)]
+        },
+        "successPolicy": {"rules": [{"succeededIndexes": "0"}]},  # such a pod may also be waiting for a node still
+        "activeDeadlineSeconds": job.seconds,  # a pod's own would begin anew with each replacement
+    }
 
 
 def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
@@ -124,7 +145,8 @@ def _pod(job: JobSpec, options: Options) -> dict[str, Any]:
     return {
         "subdomain": job.name,
         "restartPolicy": "Never",
-        "activeDeadlineSeconds": job.seconds,  # the Job's own deadline would also count the wait for nodes
+        # The Job's own deadline would also count the wait for nodes.
+        **({} if job.settings.restarts else {"activeDeadlineSeconds": job.seconds}),
         "enableServiceLinks": False,  # a Service named rlboot would set RLBOOT_PORT
         "terminationGracePeriodSeconds": job.grace_seconds(),
         **without_empty(optional),

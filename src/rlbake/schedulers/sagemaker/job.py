@@ -15,6 +15,7 @@ from rlbake.schedulers.base import Advance, Document, Handle, Scheduler, State, 
 from rlbake.schedulers.job import JobSpec, is_secret
 from rlbake.schedulers.sagemaker import limits
 from rlbake.schedulers.sagemaker.logs import Logs
+from rlbake.schedulers.sagemaker.request import with_its_time_limit
 from rlboot.specs.verdict import Outcome
 
 _WAITING = ("Pending", "Starting", "LaunchingMLInstances", "PreparingTrainingStack", "Interrupted", "Restarting")
@@ -31,7 +32,7 @@ class SageMakerPlan:
     region: str | None
 
     def text(self, document: Document) -> str:
-        limits.enforce(document)
+        limits.enforce(document := with_its_time_limit(self.job, document))
         env = {
             name: "" if name in self.job.secrets or is_secret(name, value) else value
             for name, value in document.get("Environment", {}).items()
@@ -39,7 +40,7 @@ class SageMakerPlan:
         return json.dumps(document | {"Environment": env} if env else document, indent=2) + "\n"
 
     def submit(self, document: Document) -> tuple[Handle, str]:
-        limits.enforce(document)
+        limits.enforce(document := with_its_time_limit(self.job, document))
         api, name = aws.client("sagemaker", self.region), document.get("TrainingJobName", "")
         with aws.explained("sagemaker"):
             api.create_training_job(**document)

@@ -7,14 +7,16 @@ from typing import Any
 
 from rlbake.errors import BadInputError
 from rlbake.schedulers.image import STOP_TIMEOUT
-from rlbake.schedulers.job import RLBOOT, SHUTDOWN_SECONDS, JobSpec, without_empty
+from rlbake.schedulers.job import RLBOOT, JobSpec, without_empty
 from rlboot import trainers
 from rlboot.platforms.sagemaker import hyperparameters
 from rlboot.specs.folders import CHECKPOINTS
 from rlboot.specs.image import Image
+from rlboot.specs.settings import SHUTDOWN_SECONDS
 
 _MAX_ARGUMENTS, _MAX_ARGUMENT_LENGTH = 100, 256
 _MAX_PIECES = 100
+_MAX_RETRIES = 30
 _GRACE_SECONDS = 120  # between SIGTERM and SIGKILL; no request can change it
 _HAS_GPUS = re.compile(r"ml\.[gp]\d")
 _HAS_EFA = re.compile(r"ml\.(p[4-9].*|g[5-9]e?\.(8|12|16|24|48)xlarge)")
@@ -71,12 +73,22 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
         "CheckpointConfig": {"S3Uri": checkpoints_of(job, options), "LocalPath": str(CHECKPOINTS)},
         "StoppingCondition": without_empty(limits),
         "EnableManagedSpotTraining": options.spot,
+        "RetryStrategy": without_empty({"MaximumRetryAttempts": min(job.settings.restarts, _MAX_RETRIES)}),
         "VpcConfig": without_empty(network),
         "HyperParameters": packed,
         "Environment": {**job.env, **job.secrets},
         "Tags": [{"Key": key, "Value": value} for key, value in options.tags.items()],
     }
     return without_empty(request)
+
+
+def with_its_time_limit(job: JobSpec, request: dict[str, Any]) -> dict[str, Any]:
+    """For a job that needs more notice than SageMaker gives. It comes after any patch, which may change the limit."""
+    if job.grace_seconds() <= _GRACE_SECONDS or not (
+        limit := request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds")
+    ):
+        return request
+    return {**request, "Environment": {"RLBOOT_TIME_LIMIT": str(limit), **request.get("Environment", {})}}
 
 
 def checkpoints_of(job: JobSpec, options: Options) -> str:

@@ -20,6 +20,7 @@ RUNTIMES = ("pyxis", "apptainer")
 IMAGE_FILES = (".sqsh", ".sif")  # in the same order
 LOG = "slurm-{}.log"
 _CLASHES = {"gres": r" (--gpus|--gres[= ]\S*gpu|-G)", "mem": r" --mem-per-", "exclusive": r" (--oversubscribe|-s\b)"}
+_CLASHES |= {"requeue": r" --no-requeue"}
 _OTHER_RESOURCES = re.compile(r"--gres[= ]((?!\S*gpu)\S+)")  # sbatch would keep only the last --gres
 # The login shell's variables reach the job. These would name another cluster, or break Python.
 _STALE = ("RAY_ADDRESS", "RLBOOT_NODES", "RLBOOT_RANK", "TRAINING_JOB_NAME", "TRACTO_CONFIG", "PYTHONHOME")
@@ -61,6 +62,7 @@ def directives(job: JobSpec, options: Options) -> Document:
         "signal": f"B:USR1@{_signal_seconds(job, options)}",
         "output": f"{str(options.out).replace('%', '%%')}/{LOG.format('%j')}",
         "open-mode": "append",  # a job that is requeued keeps its id
+        "requeue": True if job.settings.restarts else None,
         "export": "ALL",
     }
     theirs = " " + " ".join(options.directives)
@@ -105,6 +107,7 @@ def script(job: JobSpec, options: Options, document: Document) -> str:
         {"bash": bash_word, "sh": shlex.quote},
         job=job,
         directives=lines,
+        requeues=job.settings.restarts if document.get("requeue") else 0,
         stale=[name for name in _STALE if name not in given],
         host_paths=[name for name in _HOST_PATHS if name not in given],
         mounted=[str(volume.destination) for volume in volumes],

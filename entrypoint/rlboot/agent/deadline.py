@@ -1,0 +1,34 @@
+"""Stop the job while there is still time to save it."""
+
+import asyncio
+import statistics
+import time
+from datetime import datetime, timezone
+
+from rlboot.specs.settings import SHUTDOWN_SECONDS
+from rlboot.specs.verdict import DEADLINE, Outcome
+from rlboot.state import Attempt
+from rlboot.supervisor import Supervisor
+from rlboot.util.console import say
+
+_SECONDS_BETWEEN_LOOKS = 1
+_STEPS_TIMED = 20
+
+
+async def watch(attempt: Attempt, supervisor: Supervisor) -> None:
+    node = attempt.node
+    if not (deadline := node.deadline):
+        return
+    when = f"{datetime.fromtimestamp(deadline, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    if attempt.number == 1 and deadline > node.started:
+        say(f"the deadline is {when}. The job will save and stop before it.")
+    most = (deadline - node.started) / 2  # the rest is for work
+    while deadline - time.time() > max(0, min(most, node.settings.stop_timeout + SHUTDOWN_SECONDS + _step(supervisor))):
+        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+    fix = "Start it again to resume. If the time limit was raised meanwhile, set RLBOOT_DEADLINE; 0 is never."
+    attempt.decide(Outcome.STOPPED.because(f"Stopped for the deadline of {when}.", fix, cause=DEADLINE))
+
+
+def _step(supervisor: Supervisor) -> float:
+    """A trainer may have to finish its step before it can save."""
+    return statistics.median([*supervisor.step_seconds.values()][-_STEPS_TIMED:] or [0])

@@ -1,0 +1,92 @@
+"""RLBOOT_CHECKPOINT_URI. The uploader is a child process, since it needs boto3, and it hears of its work as events."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlboot.platforms import tractorun
+from rlboot.specs import events
+from rlboot.specs import report as reports
+from rlboot.specs.events import Upload
+from rlboot.specs.image import distribution
+from rlboot.specs.report import Report
+from rlboot.specs.verdict import Outcome, Verdict, VerdictError
+from rlboot.state import Attempt
+from rlboot.system import uploads
+from rlboot.system.job import JobProcess
+from rlboot.util.console import say
+
+_POLL_SECONDS = 0.1
+_SECONDS_WITHOUT_PROGRESS = 30
+_SECONDS_FOR_THE_REPORT = 10
+_FIX = "Check the bucket, the network, and that the job may list, get, put and delete objects there."
+
+
+def start(attempt: Attempt) -> None:
+    node = attempt.node
+    if not node.settings.checkpoint_uri:
+        return
+    if not distribution("boto3"):
+        message = "RLBOOT_CHECKPOINT_URI is set, but the image has no boto3."
+        raise VerdictError(Outcome.REFUSED.because(message, "Build it with --pip boto3.", cause="missing-module"))
+    command, env = [sys.executable, "-I", "-m", "rltrain.mirror"], {events.VARIABLE: str(attempt.history.path)}
+    attempt.resources.enter_context(JobProcess(node.processes, command, node.env | env, lambda _output: None))
+    _heartbeat(attempt).touch()
+
+
+def patience(attempt: Attempt, verdict: Verdict) -> float:
+    """How long a node may wait for an upload."""
+    if not _heartbeat(attempt).exists():
+        return 0
+    is_a_stop = verdict.outcome == Outcome.STOPPED.label
+    return attempt.grace(verdict) if is_a_stop else attempt.node.settings.upload_timeout
+
+
+async def flush(attempt: Attempt, seconds: float) -> str:
+    """Wait for the last upload. Returns why it is not complete, if it is not."""
+    history, began = attempt.history.refresh(), time.time()
+    if history.has_uploaded_all:
+        return ""
+    target = f"{attempt.node.settings.checkpoint_uri}/{history.uploads[-1].prefix}"
+    with attempt.reminding(lambda: f"still uploading to {target}"):
+        while not history.refresh().has_uploaded_all:
+            is_stuck = time.time() - max(began, _heartbeat(attempt).stat().st_mtime) > _SECONDS_WITHOUT_PROGRESS
+            if is_stuck or time.time() - began > seconds:
+                reason = history.uploaded.error or f"it was not done after {time.time() - began:.0f} s"
+                return f"The upload to {target} failed on {attempt.node.facts.label}: {reason}."
+            await asyncio.sleep(_POLL_SECONDS)
+    return ""
+
+
+async def send_the_model(attempt: Attempt, report: Report, errors: Sequence[str]) -> Verdict:
+    """On the head, at the job's end. `errors` are those of each node's last checkpoint."""
+    node, verdict, uri = attempt.node, report.verdict, attempt.node.settings.checkpoint_uri
+    if not _heartbeat(attempt).exists():
+        return verdict
+    if error := next(filter(None, errors), ""):
+        verdict = verdict.plus(error, _FIX)
+    folder = Path(report.model or node.settings.model_dir).absolute()
+    if not ((report.model or not verdict.exit_code) and (files := uploads.files(folder))):
+        return verdict
+    say(f"uploading the model to {uri}/model")
+    upload = Upload(str(folder), tuple(str(file.relative_to(folder)) for file in files), "model")
+    events.emit(upload, attempt.history.path)
+    if not (failure := await flush(attempt, patience(attempt, verdict))):
+        return verdict.plus(f"The model is also in {uri}/model.")
+    if node.cluster.platform == tractorun.PLATFORM.name and not verdict.exit_code:  # it keeps no files
+        return Outcome.NOT_EXPORTED.because(f"The job finished, but its model goes with its node. {failure}", _FIX)
+    return verdict.plus(failure, "" if error else _FIX)
+
+
+async def send_the_report(attempt: Attempt) -> None:
+    if _heartbeat(attempt).exists():
+        events.emit(Upload(str(attempt.node.output.absolute()), (reports.FILE,), ""), attempt.history.path)
+        if error := await flush(attempt, _SECONDS_FOR_THE_REPORT):
+            say(f"warning: the report is not in S3. {error}")
+
+
+def _heartbeat(attempt: Attempt) -> Path:
+    """It exists once there is an uploader."""
+    return attempt.folder / events.HEARTBEAT

@@ -1,0 +1,68 @@
+"""Before a trainer starts: bring back the last checkpoint, or set aside those that it will not continue."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rlboot.specs.findings import Finding, problem, warning
+from rlboot.util.console import say_now
+from rlboot.util.wording import listing
+from rltrain.mirror.handover import prefix_of
+from rltrain.mirror.store import ERRORS, Manifest, Store, StoredStep, describe
+
+Download = Callable[[StoredStep, Manifest], list[str]]  # returns the names of corrupt files
+_CHECK = "Check the bucket, the network, and that the job may list, get, put and delete objects there."
+_START_OVER = "To start from scratch, give RLBOOT_CHECKPOINT_URI another prefix."
+
+
+def last_complete(uri: str, folder: Path, on_disk: int, download: Download) -> Iterator[Finding]:
+    """`on_disk` is the last step that the nodes have already."""
+    place = f"{uri}/{prefix_of(folder)}"
+    try:
+        store = Store(uri)
+        steps = [step for step in store.steps(prefix_of(folder)) if step.number > on_disk]
+        is_elsewhere = not (steps or on_disk) and store.sizes("checkpoints")
+    except ERRORS as error:
+        start = f"step {on_disk}, on disk" if on_disk else "scratch"
+        yield warning(
+            f"Could not look for checkpoints in {place}: {describe(error)}. Training starts from {start}.", _CHECK
+        )
+        return
+    if is_elsewhere:
+        message = f"{place} has no checkpoint, though {uri}/checkpoints has some from another folder."
+        yield warning(message, "To resume from those, save to the same folder as that run did.")
+    for step in steps:
+        if not step.manifests:
+            yield warning(f"{place}/{step.name} is incomplete, since its upload never finished. It is passed over.")
+        elif defects := _fetch(store, step, download):
+            yield warning(f"{place}/{step.name} is damaged: {listing(defects, 3)}. It is passed over.")
+        else:
+            return
+    if not on_disk and any(step.manifests for step in steps):
+        yield problem(f"{place} has checkpoints, but none is intact.", _START_OVER, "checkpoint-incomplete")
+
+
+def _fetch(store: Store, step: StoredStep, download: Download) -> list[str]:
+    try:
+        manifest = store.manifest(step)
+    except ValueError:
+        return ["its manifest cannot be read"]
+    sizes = step.sizes
+    if wrong := [name for name, stamp in manifest.files.items() if sizes.get(name) != stamp.size]:
+        return [f"{name} is {'corrupt, with another size' if name in sizes else 'missing'}" for name in wrong]
+    say_now(f"downloading {store.uri}/{step.prefix}")
+    return [f"{name} is corrupt, with another checksum" for name in download(step, manifest)]
+
+
+def set_aside(uri: str, folder: Path, start: int, name: str) -> Iterator[Finding]:
+    """Or the next start would take them for this run's."""
+    prefix = prefix_of(folder)
+    try:
+        store = Store(uri)
+        store.move(later := [step for step in store.steps(prefix) if step.number > start], f"{prefix}/{name}")
+    except ERRORS as error:
+        yield warning(f"Could not set aside any later checkpoints in {uri}/{prefix}: {describe(error)}.", _CHECK)
+        return
+    if later:
+        yield warning(
+            f"{uri}/{prefix} had checkpoints up to step {later[0].number}.", f"They are now in {name}/ there."
+        )

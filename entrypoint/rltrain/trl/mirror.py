@@ -1,0 +1,38 @@
+"""Bring back the recipe's last checkpoint from RLBOOT_CHECKPOINT_URI. Each node of its trainer needs all the files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rlboot.specs.findings import Finding, problem, warning
+from rlboot.specs.trl_checkpoints import MANIFEST, steps
+from rltrain.trl.flags import Flags
+
+
+def restore(uri: str, flags: Flags, *, is_the_recipe: bool) -> Iterator[Finding]:
+    if not is_the_recipe:
+        yield warning("This trainer's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", "Those of trl-grpo.sh do.")
+        return
+    if flags.text("resume_from_checkpoint"):
+        return
+    from rltrain.mirror.restore import last_complete  # it needs boto3
+    from rltrain.mirror.store import ERRORS, Manifest, Store, StoredStep, describe
+
+    def download(step: StoredStep, manifest: Manifest) -> list[str]:
+        return Store(uri).download(step.prefix, manifest.files, folder / step.name)
+
+    folder = Path(flags.text("output_dir")).absolute()
+    on_disk = next((int(step.name.partition("-")[2]) for step in steps(folder) if _is_complete(step)), 0)
+    try:
+        yield from last_complete(uri, folder, on_disk, download)
+    except (*ERRORS, OSError) as error:
+        message = f"Could not download the last checkpoint from {uri}: {describe(error)}."
+        yield problem(message, "Check the network and this node's disk, and start the job again.")
+
+
+def _is_complete(step: Path) -> bool:
+    with suppress(OSError, ValueError, LookupError):
+        sizes = json.loads((step / MANIFEST).read_bytes())["sizes"]
+        return all((step / name).stat().st_size == size for name, size in sizes.items())
+    return False

@@ -1,0 +1,84 @@
+"""verl's current trainers, with a Listener in their hooks. Importing this registers them.
+
+They take the places of verl's own, since it treats any name but `sync` as asynchronous.
+"""
+
+import copy
+from typing import Any
+
+import verl
+from verl.trainer.ppo.v1.trainer_base import TRAINER_REGISTRY
+
+from rlboot.specs.events import has_notice
+from rltrain.verl.notice.listener import Listener, is_wanted
+from rltrain.verl.source import SUPPORTED_VERSION
+
+Trainer: Any = object  # each is mixed into one of verl's
+
+
+class AtTheStepsEnd(Trainer):
+    """Saves where verl itself would, and halts once that step is logged."""
+
+    listener: Listener | None = None
+
+    def on_train_begin(self) -> None:
+        super().on_train_begin()
+        self.listener = Listener(self) if is_wanted(self.config) else None
+
+    def on_step_begin(self) -> None:
+        if self.listener:
+            self.listener.logged()
+            if has_notice() and self.listener.has_saved:
+                self.listener.heed(engines_are_awake=True)
+        super().on_step_begin()
+
+    def on_step_end(self) -> None:
+        if self.listener:
+            self.listener.finished(self.global_steps, copy.deepcopy(self.train_dataloader.state_dict()))
+            if has_notice():
+                self.listener.save()
+        super().on_step_end()
+
+
+class AtOnce(AtTheStepsEnd):
+    """Also saves during a rollout or a validation, and between the passes before an update."""
+
+    def on_sample_begin(self) -> None:
+        super().on_sample_begin()
+        if listener := self._before_any_update():
+            listener.begin_waiting()
+
+    def on_sample_end(self) -> None:
+        if listener := self._before_any_update():
+            listener.end_waiting()
+        super().on_sample_end()
+
+    def on_validate_begin(self) -> None:
+        super().on_validate_begin()
+        if self.listener:
+            self.listener.begin_waiting()
+
+    def on_validate_end(self) -> None:
+        if self.listener:
+            self.listener.end_waiting()
+        super().on_validate_end()
+
+    def _compute_ref_log_prob(self, *arguments: Any, **named: Any) -> Any:
+        self._heed()
+        return super()._compute_ref_log_prob(*arguments, **named)
+
+    def _compute_advantage(self, *arguments: Any, **named: Any) -> Any:
+        self._heed()
+        return super()._compute_advantage(*arguments, **named)
+
+    def _heed(self) -> None:
+        if listener := self._before_any_update():
+            listener.heed(engines_are_awake=False)
+
+    def _before_any_update(self) -> Listener | None:
+        return None if self.local_trigger_step else self.listener
+
+
+if verl.__version__ == SUPPORTED_VERSION:
+    for mode, own in TRAINER_REGISTRY.items():
+        TRAINER_REGISTRY[mode] = type(own.__name__, (AtOnce if mode == "sync" else AtTheStepsEnd, own), {})

@@ -1,0 +1,105 @@
+"""In verl's controller: wait for a notice, save, and hold the trainer still until rlboot ends it.
+
+Until a step's update begins, the weights and the optimiser are those of the step before. Only the data loader has
+moved, so with a copy of its state that step can be saved while this one generates.
+"""
+
+import copy
+import os
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from rlboot.specs import events
+from rlboot.specs.events import Halted, Listening, emit, has_notice
+from rlboot.specs.settings import Settings
+from rlboot.util.console import say_now
+from rltrain.verl.checkpoints import disk, keeper
+from rltrain.verl.nodes import Nodes
+from rltrain.verl.run import FSDP_STRATEGIES
+
+_POLL_SECONDS = 0.2
+
+
+def is_wanted(config: Any) -> bool:
+    actor = config.actor_rollout_ref.actor
+    saves_later = actor.strategy not in FSDP_STRATEGIES and actor.checkpoint.async_save
+    is_followed = events.VARIABLE in os.environ and "notice" not in Settings.read(os.environ).skip
+    return is_followed and config.trainer.save_freq > 0 and not saves_later
+
+
+class Listener:
+    """Make it in the trainer's thread, when the first step begins."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._folder = trainer, Path(trainer.config.trainer.default_local_dir).absolute()
+        self._step = self._saved = int(trainer.global_steps) - 1
+        self._logged, self._data = 0, None
+        self._turn = threading.Lock()  # the trainer's, except while it waits for the engines
+        self._turn.acquire()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def has_saved(self) -> bool:
+        return self._step <= self._saved
+
+    def finished(self, step: int, data: Any) -> None:
+        """`data` is the loader's state after that step."""
+        self._step, self._data = step, data
+        if step > self._saved and disk.tracker(self._folder) == step and step in disk.finished_steps(self._folder):
+            self._announce()  # verl has just saved it
+
+    def logged(self) -> None:
+        self._logged = self._step if self._data is not None else 0
+
+    def begin_waiting(self) -> None:
+        self._turn.release()
+
+    def end_waiting(self) -> None:
+        self._turn.acquire()
+
+    def heed(self, *, engines_are_awake: bool) -> None:
+        if has_notice():
+            self._halt(engines_are_awake)
+
+    def save(self, *, engines_are_awake: bool = False) -> None:
+        if self.has_saved:
+            return
+        say_now(f"saving step {self._step}, since the job is being stopped")
+        if engines_are_awake:
+            with keeper.warn_on_error("free the engines' memory before the save"):
+                self._trainer.checkpoint_manager.abort_replicas()
+                self._trainer.checkpoint_manager.sleep_replicas()
+        as_it_was = copy.copy(self._trainer)
+        as_it_was.global_steps, as_it_was.train_dataloader = self._step, SimpleNamespace(state_dict=lambda: self._data)
+        as_it_was._save_checkpoint()
+        self._announce()
+
+    def _listen(self) -> None:
+        with keeper.warn_on_error("tell rlboot that the trainer saves at a stop"):
+            Nodes().each(emit, Listening())
+        while not has_notice():
+            time.sleep(_POLL_SECONDS)
+        self._trainer.config.trainer.test_freq = -1
+        self._turn.acquire()
+        self._halt(engines_are_awake=True)
+
+    def _halt(self, engines_are_awake: bool) -> NoReturn:
+        halted = Halted(self._logged)
+        try:
+            self.save(engines_are_awake=engines_are_awake)
+            if self._step in disk.steps(self._folder):
+                self._announce()  # the uploaders may have left it out
+        except Exception as error:
+            halted = Halted(self._logged, str(getattr(error, "cause", error)).strip().rstrip(".")[-300:])
+        with keeper.warn_on_error("tell rlboot that the trainer has stopped"):
+            Nodes().each(emit, halted)
+        while True:
+            time.sleep(60)
+
+    def _announce(self) -> None:
+        self._saved, keep = self._step, keeper.kept(self._trainer.config.trainer)
+        with keeper.warn_on_error("reach the nodes after a save"):
+            keeper.announce(Nodes(), disk.step_folder(self._folder, self._step), self._step, keep, is_last=has_notice())
