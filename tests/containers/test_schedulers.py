@@ -223,6 +223,41 @@ def test_a_job_says_why_it_waits_and_its_name_is_free_when_it_has_ended(platform
     assert platform.run("status", handle, "--wait", env={"XDG_STATE_HOME": os.devnull}).returncode == 76
 
 
+# It ends well once it has been started again, in place or by the platform.
+AGAIN = """
+import os, ray, time
+ray.init()
+is_first = os.environ["RLBOOT_ATTEMPT"] == "1" and not os.path.exists("/opt/ml/checkpoints/begun")
+open("/opt/ml/checkpoints/begun", "w").close()
+print("STEP", 2 - is_first, "on", len(ray.nodes()), "nodes", flush=True)
+time.sleep(999 * is_first)
+"""
+
+
+@pytest.mark.parametrize(
+    ("platform", "rank", "attempts"),
+    [
+        pytest.param(*row, marks=pytest.mark.long)
+        for row in (("kubernetes", 1, 2), ("kubernetes", 0, 1), ("slurm", 1, 1))
+    ],
+    indirect=["platform"],
+)
+def test_a_killed_node_is_replaced(platform, rank, attempts, tmp_path):
+    handle = submit(platform, "--restarts=1", "--", "python", "-c", AGAIN)
+    follow_until(platform, handle, "STEP 1")
+    platform.service.kill_rlboot(rank)
+    assert status(platform, handle, "--wait")["state"] == "succeeded"
+    assert "STEP 2 on 2 nodes" in platform.run("logs", handle).stdout
+    assert len(json.loads((fetched(platform, handle, tmp_path) / "report.json").read_text())["attempts"]) == attempts
+
+
+@only("kubernetes")
+def test_a_jobs_own_failure_replaces_no_pod(platform):
+    handle = submit(platform, "--restarts=3", "--", "bash", "-c", "echo BEGUN; exit 7", name="own-mistake")
+    assert status(platform, handle, "--wait")["exit_code"] == 7
+    assert len(platform.service.kubectl("get", "pods", "--selector=job-name=own-mistake", "-o", "name").split()) <= 2
+
+
 @only("slurm")
 def test_a_job_has_saved_and_reported_by_its_time_limit(platform, tmp_path):
     handle = submit(platform, "--time-limit=3m", "-e", "RLBOOT_STOP_TIMEOUT=20", "--", "python", "-c", JOB, "999")

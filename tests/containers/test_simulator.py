@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -106,13 +107,58 @@ def test_preflight_joins_every_gpu_of_a_node_for_a_trainer(cuda, runtime):
     assert "passed: gpu-test\n" in log("true")
 
 
-@pytest.mark.long
-def test_a_run_that_is_sharded_in_groups_resumes_so_and_is_exported(cuda):
-    recipe = f"""MODEL={TINY}/gpu-model DATA={TINY}/data TORCH_COMPILE_DISABLE=1 grpo.sh
-        $(python -c 'from rlboot.trainers.verl import *; print(*Verl().smoke_command(4, is_simulated=True)[3:])')
-        trainer.test_freq=-1 actor_rollout_ref.rollout.tensor_model_parallel_size=2
+def recipe_on(gpus, tensor=1):
+    return f"""MODEL={TINY}/gpu-model DATA={TINY}/data TORCH_COMPILE_DISABLE=1 grpo.sh
+        $(python -c 'from rlboot.trainers.verl import *; print(*Verl().smoke_command({gpus}, is_simulated=True)[3:])')
+        trainer.test_freq=-1 trainer.n_gpus_per_node={gpus}
+        actor_rollout_ref.rollout.tensor_model_parallel_size={tensor}
         +actor_rollout_ref.rollout.engine_kwargs.vllm.disable_custom_all_reduce=True
         actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra]""".replace("\n", " ")
+
+
+LORA = "actor_rollout_ref.model.lora_rank=4 actor_rollout_ref.model.lora.merge=True"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("settings", "runs"),
+    [
+        (LORA, [(1, 1, ""), (4, 2, "actor_rollout_ref.actor.fsdp_config.fsdp_size=2")]),
+        (
+            "actor_rollout_ref.actor.strategy=fsdp actor_rollout_ref.actor.use_kl_loss=False",
+            [(2, 2, ""), (3, 1, ""), (1, 1, "")],
+        ),
+    ],
+    ids=["lora-into-groups", "fsdp1"],
+)
+def test_a_checkpoint_from_gpus_is_resharded(cuda, settings, runs):
+    steps, commands = "/opt/ml/checkpoints/global_step_", []
+    for step, (gpus, tensor, own) in enumerate(runs, 1):
+        commands += [f"{recipe_on(gpus, tensor)} {settings} {own} trainer.total_training_steps={step}"]
+        commands += [f"python /tests/one_update.py {steps}{step - 1} {steps}{step} actor"] * (step > 1)
+    done = simulate(cuda, "rlboot", "bash", "-c", f"set -ef; {'; '.join(commands)}", gpus=4)
+    assert done.returncode == 0, done.stderr[-8000:]
+    found = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"worlds"')]
+    print(found)
+    assert [each["worlds"] for each in found] == [[old[0], new[0]] for old, new in pairwise(runs)]
+    assert all(each["updates"] == 1 and each["miss"] < 1e-2 for each in found)
+
+
+@pytest.mark.long
+def test_a_stop_while_vllm_generates_saves_the_step_before(cuda):
+    stop = "(until grep -qs critic/score/mean: log; do sleep 0.1; done; sleep 2; kill 1) &"
+    long_answers = "data.max_response_length=128 actor_rollout_ref.rollout.ignore_eos=True"
+    job = f"set -f; {stop} {recipe_on(1)} {long_answers} trainer.total_training_steps=9 | tee log"
+    done = simulate(cuda, "rlboot", "bash", "-c", job)
+    assert done.returncode == 143, done.stderr[-8000:]
+    assert "The last complete checkpoint is step 1," in done.stderr
+    assert "Aborted" in done.stdout + done.stderr
+    assert "warning: could not" not in done.stderr
+
+
+@pytest.mark.long
+def test_a_run_that_is_sharded_in_groups_resumes_so_and_is_exported(cuda):
+    recipe = recipe_on(4, tensor=2)
     first, second = "trainer.total_training_steps=1 actor_rollout_ref.actor.fsdp_config.fsdp_size=2", ""
     job = f"set -f; {recipe} {first} && {recipe} {second} && ls /opt/ml/model"
     done = simulate(cuda, "rlboot", "bash", "-c", job, gpus=4)

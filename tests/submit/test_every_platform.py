@@ -227,3 +227,27 @@ def test_a_bad_handle_is_refused(command, handle, tmp_path):
     assert done.returncode == 64
     assert "handle" in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("platform", "words"),
+    [
+        ("kubernetes", "backoffLimitPerIndex: 2"),
+        ("slurm", "#SBATCH --requeue"),
+        ("sagemaker", '"MaximumRetryAttempts": 2'),
+        ("tractorun", "RLBOOT_RESTARTS"),
+    ],
+)
+def test_restarts_set_up_the_platform_and_rlboot(platform, words):
+    plain, asked = (
+        rlbake("submit", platform, IMAGE, "--dry-run", *more, "--", "true") for more in ([], ["--restarts=2"])
+    )
+    assert words not in plain.stdout
+    assert words in asked.stdout, asked.stderr
+    assert "RLBOOT_RESTARTS" in asked.stdout
+
+
+def test_sagemakers_time_limit_is_a_deadline_for_a_job_that_needs_long_to_save(tmp_path):
+    (patch := tmp_path / "patch.yaml").write_text("StoppingCondition: {MaxRuntimeInSeconds: 7200}")
+    done = rlbake("submit", "sagemaker", IMAGE, "--dry-run", "--patch", patch, "-e", "RLBOOT_STOP_TIMEOUT=600")
+    assert json.loads(done.stdout)["Environment"]["RLBOOT_TIME_LIMIT"] == "7200"

@@ -47,7 +47,7 @@ def proxy(port):
             finally:
                 behind.close()
 
-        do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = relay  # noqa: N815
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_PATCH = relay  # noqa: N815
 
         def read_body(self):
             if self.headers["Transfer-Encoding"] != "chunked":

@@ -19,6 +19,15 @@ def nodes_marked(mark):
     return [node.id for node in nodes if f"MARK={mark}" in node.attrs["Config"]["Env"]]
 
 
+def kill_rlboot_in(container, variable, user="root"):
+    """With SIGKILL, the one that has that variable."""
+    script = """for p in /proc/[0-9]*; do
+        grep -qsxz /opt/rlbake/bin/rlboot $p/cmdline && grep -qsxz -- -I $p/cmdline && grep -qsxz "$0" $p/environ &&
+            kill -9 ${p#/proc/} && exit
+    done"""
+    docker("exec", f"--user={user}", container, "sh", "-c", script, variable)
+
+
 class Cluster:
     def __init__(self, image, size=3):
         self.image, self.size = image, size

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support import stand_ins
-from support.cluster import docker
+from support.cluster import docker, kill_rlboot_in
 from support.programs import eventually, run, write_program
 
 # Not --privileged, which fails where Docker itself lacks a capability.
@@ -21,6 +21,7 @@ _NESTING = [
 @dataclass(frozen=True)
 class Kubernetes:
     env: dict[str, str]
+    node: str  # its container
     claim_folder: Path  # the claim's files, on the host
     claim: str = "results"
     image: str = "localhost/job:v1"  # not `latest`, which is always pulled
@@ -30,12 +31,15 @@ class Kubernetes:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    def kill_rlboot(self, rank):
+        kill_rlboot_in(self.node, f"JOB_COMPLETION_INDEX={rank}")
+
 
 @contextmanager
 def cluster(image, folder):
     node, node_image = f"rlbake-test-{secrets.token_hex(4)}", stand_ins.kubernetes_node()
     write_program(folder / "bin/kubectl", f'#!/bin/sh\nexec docker exec --interactive {node} kubectl "$@"\n')
-    started = Kubernetes({"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}, folder / "claim")
+    started = Kubernetes({"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}, node, folder / "claim")
     started.claim_folder.mkdir()
     started.claim_folder.chmod(0o777)
     options = ["--hostname=node", "--network=none", "--init", "--shm-size=1g", f"--volume={folder}/claim:/claim"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support import stand_ins
-from support.cluster import Cluster, docker
+from support.cluster import Cluster, docker, kill_rlboot_in
 from support.programs import ROOT, eventually, run, write_program
 
 _CACHE = ROOT / ".nox/sif"
@@ -35,6 +35,9 @@ class Slurm:
     image: Path
     shared: Path
     containers: list[str]  # of node-1 and node-2
+
+    def kill_rlboot(self, rank):
+        kill_rlboot_in(self.containers[rank], f"SLURM_NODEID={rank}", "user")
 
 
 @contextmanager

@@ -58,11 +58,12 @@ class Ledger:
             if not report.verdict.exit_code or step <= (report.saved_step or 0):
                 kept[attempt] += seconds
         records = [replace(each, kept_seconds=round(own, 3)) for each, own in zip(self._records, kept, strict=True)]
+        seconds = sum(each.seconds for each in records)
         return replace(
             report,
             metrics=tuple(step for _number, step in sorted(self._steps.items())),
             attempts=tuple(records),
-            goodput=round(sum(kept) / sum(each.seconds for each in records), 3) if self._kept else None,
+            goodput=round(sum(kept) / seconds, 3) if self._kept and seconds else None,
         )
 
 

@@ -13,7 +13,7 @@ from rlboot.specs.events import History, Part, Uploaded, emit
 from rlboot.system.signals import STOPS
 from rlboot.util.console import say_now
 from rltrain.mirror import handover
-from rltrain.mirror.store import FILES_AT_ONCE, Stamp, Store, describe
+from rltrain.mirror.store import ERRORS, FILES_AT_ONCE, Stamp, Store, StoredStep, describe
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE = 60
@@ -72,9 +72,7 @@ class Transfer(threading.Thread):
         steps = store.steps(parent)
         if (own := next(step for step in steps if step.prefix == prefix)).manifests:  # this node was the last
             say_now(f"{own.name} is complete in {self._uri}/{parent}")
-            kept = [step for step in steps if step.number <= own.number and step.manifests][: part.keep or None]
-            for step in (step for step in steps if step.number < own.number and step not in kept):
-                store.delete(step.prefix, step.sizes)
+            _prune(store, [step for step in steps if step.number <= own.number], part.keep)
 
     def _send_results(self, store: Store) -> None:
         """As on disk, a prefix that has a config.json holds one complete model."""
@@ -99,6 +97,16 @@ class Transfer(threading.Thread):
         if time.monotonic() - self._last_beat > 1:
             self._last_beat = time.monotonic()
             self._heartbeat.touch()
+
+
+def _prune(store: Store, steps: list[StoredStep], keep: int) -> None:
+    """The first is complete. Those before it that are not will never be."""
+    kept = [step for step in steps if step.manifests][: keep or None]
+    try:
+        for step in (step for step in steps if step not in kept):
+            store.delete(step.prefix, step.sizes)
+    except ERRORS as error:
+        say_now(f"warning: could not prune old checkpoints in {store.uri}: {describe(error)}")
 
 
 def main(uri: str) -> None:
