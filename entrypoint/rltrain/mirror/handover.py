@@ -58,6 +58,10 @@ def left_out(step: Path) -> Finding:
     return warning(message, "Save less often, or give the nodes a faster way to S3.")
 
 
+def not_covered(fix: str) -> Finding:
+    return warning("This trainer's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", fix)
+
+
 def goes_with_its_node(folder: Path) -> Finding:
     message = f"The nodes do not share {folder}, so a lost node takes its part of every checkpoint with it."
     return warning(message, "To resume after that, set RLBOOT_CHECKPOINT_URI, or save to a shared disk.")

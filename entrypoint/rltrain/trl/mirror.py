@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot.specs.findings import Finding, problem, warning
+from rlboot.specs.findings import Finding, problem
 from rlboot.specs.trl_checkpoints import MANIFEST, steps
+from rltrain.mirror import handover
 from rltrain.trl.flags import Flags
 
 
 def restore(uri: str, flags: Flags, *, is_the_recipe: bool) -> Iterator[Finding]:
     if not is_the_recipe:
-        yield warning("This trainer's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", "Those of trl-grpo.sh do.")
+        yield handover.not_covered("Those of trl-grpo.sh do.")
         return
     if flags.text("resume_from_checkpoint"):
         return

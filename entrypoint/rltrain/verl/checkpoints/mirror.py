@@ -66,7 +66,7 @@ def check(run: VerlRun) -> Iterator[Finding]:
     cluster, nodes, folder = run.cluster, run.cluster.nodes, run.checkpoints
     if cluster.settings.checkpoint_uri and nodes and run.saves and not is_mirrored(run):
         fix = "That needs FSDP, a plain trainer.default_local_dir, and a Ray cluster that rlboot started."
-        yield warning("This run's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", fix)
+        yield handover.not_covered(fix)
     if not (cluster.settings.restarts and run.trains):
         return
     if not run.saves or run.config["trainer.resume_mode"] != "auto":

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from rlboot.specs.findings import NOT_CHECKED, REHEARSAL, Finding, refusal, warning
+from rltrain.mirror import handover
 from rltrain.plan import Plan
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config
@@ -45,6 +46,8 @@ def make(arguments: Sequence[str]) -> Plan:
         findings += _run("resume", partial(saving.claim_folder, run), run)
     if pruner := Pruner.of(run) if is_launch and not refusal(findings) else None:
         findings += pruner.take_over(run)
+    if cluster.settings.checkpoint_uri and torchrun.is_on_the_head:
+        findings.append(handover.not_covered("Save SFT's to a shared disk. Its model does go there."))
     exports = is_the_whole_job and torchrun.is_on_the_head
     export = saving.export(run, has_rank_0_here=torchrun.has_rank_0_here) if exports else None
     words = [*start, *(word for word in config.arguments if word != _CONFIG)]
