@@ -113,7 +113,8 @@ def test_an_upload_outlasts_an_outage_and_the_pruning_of_its_files(nodes, bucket
 
 
 @pytest.mark.long
-def test_an_absent_s3_stops_no_job(nodes, bucket, tmp_path):
+def test_an_absent_s3_stops_no_job(nodes, bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(restore, "_PAUSES", [0])
     bucket.delete()
     node = nodes.start("python trainer.py 1 2", **bucket.env, RLBOOT_UPLOAD_TIMEOUT="2", HURRY="1")
     assert node.exit_code == 0

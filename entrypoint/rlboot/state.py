@@ -96,6 +96,7 @@ class Attempt:
         self.folder = Path(tempfile.mkdtemp(prefix="rlboot-attempt-"))
         self.history = History(self.folder / "events.jsonl", node.saved)
         self.resources = ExitStack()  # closed when the attempt's processes have ended
+        self._decided = time.monotonic()
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> "Attempt":
@@ -128,10 +129,10 @@ class Attempt:
         return self.node.contract.job(self.node.arguments, self.env)
 
     def grace(self, stop: Verdict) -> float:
-        """The seconds that the job has to save in. Ahead of a deadline, that is all the time left."""
-        node, timeout = self.node, self.node.settings.stop_timeout
+        """The seconds that the job still has to save in. Ahead of a deadline, that is all the time left."""
+        node = self.node
         if stop.cause != DEADLINE or not node.deadline:
-            return timeout
+            return max(0, node.settings.stop_timeout - int(time.monotonic() - self._decided))
         left = max(0, node.deadline - time.time())
         return round(max(left - SHUTDOWN_SECONDS, left / 2))
 
@@ -139,6 +140,7 @@ class Attempt:
         """The first cause wins."""
         if not self.verdict.done():
             self.verdict.set_result(verdict)
+            self._decided = time.monotonic()
 
     @asynccontextmanager
     async def until_verdict(self) -> AsyncIterator[None]:

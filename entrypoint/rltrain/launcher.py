@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from rlboot.specs import check
-from rlboot.specs.events import Checked, Exited, NotExported, Started, emit
+from rlboot.specs.events import Checked, Exited, Listening, NotExported, Started, emit
 from rlboot.specs.findings import PROBLEM, refusal
 from rlboot.specs.verdict import Outcome
 from rlboot.system.processes import shell_exit_code
@@ -82,6 +82,7 @@ def _follow_the_launcher() -> None:
 
 
 def export(plan: Plan) -> int:
+    emit(Listening(is_on=False))
     if not plan.export:
         return 0
     result = plan.export if isinstance(plan.export, NotExported) else plan.export.run()

@@ -167,7 +167,7 @@ def test_new_nodes_resume_from_the_last_step_that_is_intact_in_s3(cuda, tmp_path
             assert sorted(sorted(set(re.findall(r"rank_(\d)", names))) for names in held) == [["0"], ["1"]]
             assert cluster.exit_codes() == [0, 0]
             log, report = cluster.log(0), cluster.report(0)
-        assert "global_step_6 is incomplete, since its upload never finished" in log
+        assert "global_step_6 is incomplete: its upload never finished" in log
         assert "global_step_4 is damaged: actor/optim_world_size_2_rank_1.pt is corrupt" in log
         assert steps_of(report) == [3, 4, 5, 6, 7, 8]
         assert {name.partition("/")[0] for name in store.names(f"{URI}/checkpoints")} == {
@@ -175,6 +175,21 @@ def test_new_nodes_resume_from_the_last_step_that_is_intact_in_s3(cuda, tmp_path
         }
         assert {"config.json", "model.safetensors"} <= set(store.names(f"{URI}/model"))
         assert json.loads(store.get(f"{URI}/report.json")) == report
+
+
+def test_a_save_at_a_stop_reaches_s3_from_a_slow_worker_too(cuda, tmp_path):
+    with s3.server(tmp_path / "s3") as store, cluster_on(store, cuda) as (cluster, env, between):
+        between.stall_at, between.seconds = (
+            re.compile(rb"PUT \S+/optim_\S+rank_0"),
+            8,
+        )  # it starts first, so ranks first
+        cluster.start_all("bash", "-c", "grpo.sh trainer.total_training_steps=99 | tee log; echo WENT ON", env=env)
+        cluster.await_log(0, "critic/score/mean:", 900)
+        docker("kill", "--signal=TERM", cluster.name(0))
+        assert cluster.exit_codes() == [143, 143]
+        assert "WENT ON\n" not in cluster.log(0)
+        step = json.loads(store.get(f"{URI}/report.json"))["saved_step"]
+        assert sum(name.endswith("-of-2.json") for name in store.names(f"{URI}/checkpoints/global_step_{step}")) == 2
 
 
 def test_a_killed_worker_is_replaced_and_the_training_goes_on(cuda, tmp_path):

@@ -11,14 +11,14 @@ from support.cluster import docker
 
 @contextmanager
 def relay(url, host="127.0.0.1"):
-    """A connection stalls once it has carried `server.stall_at`, and `server.has_stalled` is then set."""
+    """A request that matches `server.stall_at` sets `server.has_stalled`, and waits `server.seconds`, or for ever."""
 
     def pump(source, sink, is_watched):
         with suppress(OSError):
             while data := source.recv(65536):
                 if is_watched and server.stall_at and server.stall_at.search(data):
                     server.has_stalled.set()
-                    ended.wait()
+                    ended.wait(server.seconds)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
@@ -31,6 +31,7 @@ def relay(url, host="127.0.0.1"):
     ended = threading.Event()
     with socketserver.ThreadingTCPServer((host, 0), Handler) as server:
         server.daemon_threads, server.stall_at, server.has_stalled = True, None, threading.Event()
+        server.seconds = None
         server.url = f"http://{host}:{server.server_address[1]}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

@@ -23,12 +23,17 @@ async def watch(attempt: Attempt, supervisor: Supervisor) -> None:
     if attempt.number == 1 and deadline > node.started:
         say(f"the deadline is {when}. The job will save and stop before it.")
     most = (deadline - node.started) / 2  # the rest is for work
-    while deadline - time.time() > max(0, min(most, node.settings.stop_timeout + SHUTDOWN_SECONDS + _step(supervisor))):
+    while deadline - time.time() > max(
+        0, min(most, node.settings.stop_timeout + SHUTDOWN_SECONDS + _step(attempt, supervisor))
+    ):
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
     fix = "Start it again to resume. If the time limit was raised meanwhile, set RLBOOT_DEADLINE; 0 is never."
     attempt.decide(Outcome.STOPPED.because(f"Stopped for the deadline of {when}.", fix, cause=DEADLINE))
 
 
-def _step(supervisor: Supervisor) -> float:
-    """A trainer may have to finish its step before it can save."""
-    return statistics.median([*supervisor.step_seconds.values()][-_STEPS_TIMED:] or [0])
+def _step(attempt: Attempt, supervisor: Supervisor) -> float:
+    """A trainer that can save at once is stopped only if its step would not end in time. Any other must finish it."""
+    if not (history := attempt.history.refresh()).is_listening:
+        return 0
+    usual = statistics.median([*supervisor.step_seconds.values()][-_STEPS_TIMED:] or [0])
+    return max(0, usual - supervisor.seconds_since_a_step) if history.saves_at_once else usual

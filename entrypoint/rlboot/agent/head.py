@@ -92,7 +92,10 @@ class Head:
     async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
         node, hub = self._node, self._hub
         await self._wait_for_latecomers(verdict)
+        hub.announce(topics.SAVED, True)
         patience = _patience(attempt, verdict) + (uploading := mirror.patience(attempt, verdict))
+        if uploading and verdict.exit_code:
+            supervisor.report(verdict).write(node.output)  # in case the platform does not wait for the uploads
         summaries, upload_error = await asyncio.gather(
             hub.collect(topics.STOPPED, patience), mirror.flush(attempt, uploading)
         )

@@ -6,10 +6,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlboot.platforms import tractorun
+from rlboot.platforms import kubernetes, tractorun
 from rlboot.specs import events
 from rlboot.specs import report as reports
 from rlboot.specs.events import Upload
+from rlboot.specs.findings import CHECK_S3
 from rlboot.specs.image import distribution
 from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
@@ -19,9 +20,9 @@ from rlboot.system.job import JobProcess
 from rlboot.util.console import say
 
 _POLL_SECONDS = 0.1
-_SECONDS_WITHOUT_PROGRESS = 30
+_SECONDS_BEYOND_THE_GRACE = 10
 _SECONDS_FOR_THE_REPORT = 10
-_FIX = "Check the bucket, the network, and that the job may list, get, put and delete objects there."
+_KEEP_NO_FILES = (tractorun.PLATFORM.name, kubernetes.INDEXED_JOB.name)  # unless they are on a mount
 
 
 def start(attempt: Attempt) -> None:
@@ -40,8 +41,9 @@ def patience(attempt: Attempt, verdict: Verdict) -> float:
     """How long a node may wait for an upload."""
     if not _heartbeat(attempt).exists():
         return 0
-    is_a_stop = verdict.outcome == Outcome.STOPPED.label
-    return attempt.grace(verdict) if is_a_stop else attempt.node.settings.upload_timeout
+    if verdict.outcome == Outcome.STOPPED.label:
+        return attempt.grace(verdict) + _SECONDS_BEYOND_THE_GRACE
+    return attempt.node.settings.upload_timeout
 
 
 async def flush(attempt: Attempt, seconds: float) -> str:
@@ -52,7 +54,7 @@ async def flush(attempt: Attempt, seconds: float) -> str:
     target = f"{attempt.node.settings.checkpoint_uri}/{history.uploads[-1].prefix}"
     with attempt.reminding(lambda: f"still uploading to {target}"):
         while not history.refresh().has_uploaded_all:
-            is_stuck = time.time() - max(began, _heartbeat(attempt).stat().st_mtime) > _SECONDS_WITHOUT_PROGRESS
+            is_stuck = time.time() - max(began, _heartbeat(attempt).stat().st_mtime) > events.SECONDS_BETWEEN_HEARTBEATS
             if is_stuck or time.time() - began > seconds:
                 reason = history.uploaded.error or f"it was not done after {time.time() - began:.0f} s"
                 return f"The upload to {target} failed on {attempt.node.facts.label}: {reason}."
@@ -66,7 +68,7 @@ async def send_the_model(attempt: Attempt, report: Report, errors: Sequence[str]
     if not _heartbeat(attempt).exists():
         return verdict
     if error := next(filter(None, errors), ""):
-        verdict = verdict.plus(error, _FIX)
+        verdict = verdict.plus(error, CHECK_S3)
     folder = Path(report.model or node.settings.model_dir).absolute()
     if not ((report.model or not verdict.exit_code) and (files := uploads.files(folder))):
         return verdict
@@ -75,9 +77,10 @@ async def send_the_model(attempt: Attempt, report: Report, errors: Sequence[str]
     events.emit(upload, attempt.history.path)
     if not (failure := await flush(attempt, patience(attempt, verdict))):
         return verdict.plus(f"The model is also in {uri}/model.")
-    if node.cluster.platform == tractorun.PLATFORM.name and not verdict.exit_code:  # it keeps no files
-        return Outcome.NOT_EXPORTED.because(f"The job finished, but its model goes with its node. {failure}", _FIX)
-    return verdict.plus(failure, "" if error else _FIX)
+    is_lost = node.cluster.platform in _KEEP_NO_FILES and folder.stat().st_dev == Path("/").stat().st_dev
+    if is_lost and not verdict.exit_code:
+        return Outcome.NOT_EXPORTED.because(f"The job finished, but its model goes with its node. {failure}", CHECK_S3)
+    return verdict.plus(failure, "" if error else CHECK_S3)
 
 
 async def send_the_report(attempt: Attempt) -> None:

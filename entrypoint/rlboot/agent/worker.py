@@ -71,6 +71,8 @@ class Worker:
     async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
         node, channel, decision = self._node, self._channel, None
         if channel and self._has_the_heads_verdict:
+            if mirror.patience(attempt, verdict):  # Ray's ranks save here although no process of the job's is here
+                await channel.hear_unless_lost(topics.SAVED)
             upload_error = await mirror.flush(attempt, mirror.patience(attempt, verdict))
             channel.post(topics.STOPPED, Summary(was_idle, channel.recent_gap, upload_error))
             decision = await channel.hear_unless_lost(topics.DECISION)

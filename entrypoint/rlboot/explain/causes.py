@@ -355,7 +355,6 @@ CAUSES = (
         Sign("IBV_WC_RETRY_EXC_ERR", is_weak=True),
         Sign("Got completion from peer", near=r"NET/IB.*(error|status)", is_weak=True),
         Sign("completed with error", near=r"NET/OFI", is_weak=True),
-        Sign("ncclRemoteError", is_weak=True),
         is_survivable=True,
     ),
     _cause(

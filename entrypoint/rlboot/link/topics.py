@@ -35,6 +35,7 @@ STACKS = Topic("stacks", str)  # worker: here they are
 ROLL_CALL = Topic("roll-call", bool)  # head: the job failed, and if true, for no known cause; are you still there?
 PRESENT = Topic("present", bool)  # worker: yes
 VERDICT = Topic("verdict", Verdict)  # head: this is how the attempt ends; stop your part of the job
+SAVED = Topic("saved", bool)  # head: my part has stopped, so nothing more will be saved
 STOPPED = Topic("stopped", Summary)  # worker: it has stopped
 DECISION = Topic("decision", Decision)  # head: my files are written; leave, or try again
 FAREWELL = Topic("farewell", bool)  # worker: my files are written too

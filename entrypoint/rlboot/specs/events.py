@@ -20,6 +20,7 @@ VERSION = 1
 VARIABLE = "RLBOOT_EVENTS"  # names the file. Where it is set, a trainer starts by way of the launcher.
 NOTICE = "notice"  # beside that file. rlboot makes it on every node when the job is to save and stop.
 HEARTBEAT = "uploading"  # also beside it. The uploader touches it whenever it gets on.
+SECONDS_BETWEEN_HEARTBEATS = 30  # at most, or the upload is stuck
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Listening:
     """Training has begun, and will answer a notice with `Halted`."""
 
     is_on: bool = True
+    saves_at_once: bool = False  # and not only at the step's end
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ class History:
         self.notes: list[Finding] = []
         self.steps: dict[int, Step] = {}
         self.saved = saved
-        self.is_listening = self.has_begun_training = False
+        self.is_listening = self.saves_at_once = self.has_begun_training = False
         self.halted: Halted | None = None
         self.uploads: list[Upload] = []
         self.uploaded = Uploaded(0)
@@ -210,7 +212,8 @@ class History:
             case Saved():
                 self.saved = event
             case Listening():
-                self.is_listening, self.has_begun_training = event.is_on, True
+                self.is_listening, self.saves_at_once = event.is_on, event.saves_at_once
+                self.has_begun_training |= event.is_on
             case Halted():
                 self.halted = event
             case Upload():

@@ -18,7 +18,7 @@ class Observer:
         self._trainer = trainer
         self._steps: dict[int, Step] = {}
         self.step_seconds: dict[int, float] = {}
-        self._last_step_ended = time.monotonic()
+        self.last_step_ended = time.monotonic()
         self.backlog = Backlog()
         self.silence = Silence(stall_timeout, trainer.status_line, time.monotonic)
         self.has_heard_the_trainer = False
@@ -30,7 +30,7 @@ class Observer:
 
     def begin(self) -> None:
         self.silence.begin()
-        self._last_step_ended = time.monotonic()
+        self.last_step_ended = time.monotonic()
 
     def read(self, block: bytes) -> None:
         block = plain(block)
@@ -49,8 +49,8 @@ class Observer:
         return f"The trainer caught {count(self.swallowed_errors, 'error')} {self._trainer.swallowing}."
 
     def _time(self, step: int) -> None:
-        before, self._last_step_ended = self._last_step_ended, time.monotonic()
-        seconds = self.step_seconds[step] = self._last_step_ended - before
+        before, self.last_step_ended = self.last_step_ended, time.monotonic()
+        seconds = self.step_seconds[step] = self.last_step_ended - before
         if len(self.step_seconds) == 2:  # the wait for the first includes the trainer's start
             first = next(iter(self.step_seconds))
             self.step_seconds[first] = min(self.step_seconds[first], seconds)

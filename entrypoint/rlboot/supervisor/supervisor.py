@@ -36,6 +36,10 @@ class Supervisor:
     def step_seconds(self) -> Mapping[int, float]:
         return self._observer.step_seconds
 
+    @property
+    def seconds_since_a_step(self) -> float:
+        return time.monotonic() - self._observer.last_step_ended
+
     async def run(self, command: Sequence[str], env: Mapping[str, str]) -> Verdict:
         """Returns when the command has ended, and so has any work that it left running."""
         attempt, observer = self._attempt, self._observer
@@ -67,9 +71,10 @@ class Supervisor:
             return
         with attempt.phases.timing("shutdown"):
             if is_a_stop:
-                grace, began = attempt.grace(verdict), time.monotonic()
-                self._saved_in_time = await notice.await_answer(attempt, self._observer, self._work, grace)
-                grace = max(grace - int(time.monotonic() - began), min(grace, _SECONDS_TO_END_WHAT_IS_LEFT))
+                self._saved_in_time = await notice.await_answer(
+                    attempt, self._observer, self._work, attempt.grace(verdict)
+                )
+                grace = max(attempt.grace(verdict), _SECONDS_TO_END_WHAT_IS_LEFT)
                 say(f"passing {number.name} to the job, which has {grace:g} s to end")
             await stopping.stop(self._work, number, grace)
             if self._background:

@@ -17,3 +17,8 @@ def node_label(rank: int, name: str | None) -> str:
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:.1f} GB"
+
+
+def gist(error: BaseException) -> str:
+    """The end of its message, without the traceback that Ray wraps around it."""
+    return str(getattr(error, "cause", error)).strip().rstrip(".")[-300:] or type(error).__name__

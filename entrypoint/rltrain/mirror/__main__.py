@@ -10,10 +10,12 @@ from pathlib import Path
 
 from rlboot.specs import events
 from rlboot.specs.events import History, Part, Uploaded, emit
+from rlboot.specs.settings import Settings
 from rlboot.system.signals import STOPS
 from rlboot.util.console import say_now
+from rlboot.util.wording import gist
 from rltrain.mirror import handover
-from rltrain.mirror.store import ERRORS, FILES_AT_ONCE, Stamp, Store, StoredStep, describe
+from rltrain.mirror.store import ERRORS, FILES_AT_ONCE, Stamp, Store, StoredStep
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE = 60
@@ -55,7 +57,7 @@ class Transfer(threading.Thread):
             store = Store(self._uri)
             self._send_a_step(store, part) if (part := self._upload.part) else self._send_results(store)
         except Exception as failure:  # boto3, its transfer manager and the disk each have their own
-            error = describe(failure) or type(failure).__name__
+            error = gist(failure)
         if self.superseded.is_set():
             return ""
         emit(Uploaded(self.number, error))
@@ -106,7 +108,7 @@ def _prune(store: Store, steps: list[StoredStep], keep: int) -> None:
         for step in (step for step in steps if step not in kept):
             store.delete(step.prefix, step.sizes)
     except ERRORS as error:
-        say_now(f"warning: could not prune old checkpoints in {store.uri}: {describe(error)}")
+        say_now(f"warning: could not prune old checkpoints in {store.uri}: {gist(error)}")
 
 
 def main(uri: str) -> None:
@@ -122,4 +124,4 @@ def main(uri: str) -> None:
 
 
 if __name__ == "__main__":
-    main(handover.uri() or "")
+    main(Settings.read(os.environ).checkpoint_uri or "")

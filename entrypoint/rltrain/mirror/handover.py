@@ -10,12 +10,14 @@ from rlboot.specs.events import History, Part, Upload
 from rlboot.specs.findings import Finding, warning
 from rlboot.specs.settings import Settings
 
+_NO_UPLOADER = "Set it on the job, and not in its script."
 RESUMED = "resumed"  # begins the name of a save that S3 may have already
-_SECONDS_WITHOUT_PROGRESS = 30
 
 
 def uri() -> str | None:
-    return Settings.read(os.environ).checkpoint_uri
+    """None without an uploader, as when only the job's script has set the variable."""
+    has_uploader = Path(os.environ.get(events.VARIABLE) or os.devnull).with_name(events.HEARTBEAT).exists()
+    return Settings.read(os.environ).checkpoint_uri if has_uploader else None
 
 
 def prefix_of(folder: Path) -> str:
@@ -49,8 +51,8 @@ def last_save() -> str | None:
 def is_busy() -> bool:
     """While any node is, a save is left out. Nodes that each chose for themselves might never complete a step."""
     history = _history()
-    is_fresh = time.time() - history.path.with_name(events.HEARTBEAT).stat().st_mtime < _SECONDS_WITHOUT_PROGRESS
-    return history.uploaded.upload < len(history.uploads) and is_fresh
+    silence = time.time() - history.path.with_name(events.HEARTBEAT).stat().st_mtime
+    return history.uploaded.upload < len(history.uploads) and silence < events.SECONDS_BETWEEN_HEARTBEATS
 
 
 def left_out(step: Path) -> Finding:
@@ -59,7 +61,7 @@ def left_out(step: Path) -> Finding:
 
 
 def not_covered(fix: str) -> Finding:
-    return warning("This trainer's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", fix)
+    return warning("This trainer's checkpoints do not go to RLBOOT_CHECKPOINT_URI.", fix if uri() else _NO_UPLOADER)
 
 
 def goes_with_its_node(folder: Path) -> Finding:

@@ -148,7 +148,3 @@ class Store:
 
     def _place(self, key: str) -> Any:
         return {"Bucket": self._bucket, "Key": self._root + key.removeprefix("/")}
-
-
-def describe(error: BaseException) -> str:
-    return str(getattr(error, "cause", error)).strip().rstrip(".")[-300:]  # Ray wraps it

@@ -5,31 +5,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlboot.specs.findings import Finding, problem
+from rlboot.specs.findings import Finding
 from rlboot.specs.trl_checkpoints import MANIFEST, steps
 from rltrain.mirror import handover
 from rltrain.trl.flags import Flags
 
 
 def restore(uri: str, flags: Flags, *, is_the_recipe: bool) -> Iterator[Finding]:
-    if not is_the_recipe:
+    if not (is_the_recipe and handover.uri()):
         yield handover.not_covered("Those of trl-grpo.sh do.")
         return
     if flags.text("resume_from_checkpoint"):
         return
     from rltrain.mirror.restore import last_complete  # it needs boto3
-    from rltrain.mirror.store import ERRORS, Manifest, Store, StoredStep, describe
+    from rltrain.mirror.store import Manifest, Store, StoredStep
 
     def download(step: StoredStep, manifest: Manifest) -> list[str]:
         return Store(uri).download(step.prefix, manifest.files, folder / step.name)
 
     folder = Path(flags.text("output_dir")).absolute()
     on_disk = next((int(step.name.partition("-")[2]) for step in steps(folder) if _is_complete(step)), 0)
-    try:
-        yield from last_complete(uri, folder, on_disk, download)
-    except (*ERRORS, OSError) as error:
-        message = f"Could not download the last checkpoint from {uri}: {describe(error)}."
-        yield problem(message, "Check the network and this node's disk, and start the job again.")
+    yield from last_complete(uri, folder, on_disk, download)
 
 
 def _is_complete(step: Path) -> bool:

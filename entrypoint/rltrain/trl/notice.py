@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,7 +33,8 @@ class SaveOnNotice(TrainerCallback):
     def on_step_begin(self, args: Any, state: Any, _control: Any, **_unused: object) -> None:
         if self._is_stopping:
             on_any_rank(args, True)  # a barrier
-            _tell(args, Saved(state.global_step, f"{args.output_dir}/checkpoint-{state.global_step}"))
+            if (step := Path(args.output_dir, f"checkpoint-{state.global_step}")).exists():
+                _tell(args, Saved(state.global_step, str(step)))
             _tell(args, Halted(state.global_step))
             threading.Event().wait()  # returning would let the script go on as if training had finished
 

@@ -27,6 +27,11 @@ def _rules(run: VerlRun) -> list[Finding]:
     return rules.apply(rehearsal.real_run(run))
 
 
+def _what_survives(run: VerlRun) -> Iterable[Finding]:
+    is_seen = keeper.sees_every_save(run) or notice.is_installed(run) or bool(keeper.watcher(run))
+    return mirror.check(run, sees_the_saves=is_seen)
+
+
 _STAGES = (
     Stage("defaults", defaults.shape),
     Stage("shrink", rehearsal.reset_parallelism),
@@ -44,7 +49,7 @@ _STAGES = (
     Stage("resume", owner.refuse_mixed_runs, holds_for_any_verl=True),
     Stage("resume", resume.prepare, is_required=True),
     Stage("keeper", keeper.check_disks),
-    Stage("keeper", mirror.check),
+    Stage("keeper", _what_survives),
 )
 
 

@@ -140,7 +140,10 @@ async def _joint_ending(nodes: "list[asyncio.Task[Verdict]]") -> Verdict:
                 if not first.cause:
                     await asyncio.wait(nodes, timeout=_SECONDS_FOR_THE_FIRST_FAILURE)
                 failures = [first, *(task.result() for task in nodes if task.done() and task.result().exit_code)]
-                return next((failure for failure in failures if failure.cause), first)
+                causes = (
+                    each for each in failures if each.cause not in (None, "fabric-error")
+                )  # a dead peer gives that
+                return next(causes, next((each for each in failures if not each.cause), first))
         return nodes[0].result()
     finally:
         for task in nodes:

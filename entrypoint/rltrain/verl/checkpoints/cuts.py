@@ -20,7 +20,8 @@ class Cut:
     old_group: int
     new_group: int
     world: int
-    is_plain: bool = False  # on one GPU, FSDP1 loads plain tensors
+    is_flat: bool = False  # FSDP1's optimiser state: plain vectors, padded to one length
+    is_plain: bool = False  # on one GPU, FSDP1 saves and loads plain tensors
 
     def new_rows(self, key: Key) -> int:
         return -(-self.lengths[key] // self.new_group)
@@ -43,6 +44,8 @@ def flat_lengths(model: Mapping[Key, Entry], optimizer: Mapping[Key, Entry], gro
 
     Their lengths without the padding are not saved. Each is that of the one module that would be padded to it.
     """
+    if group == 1:
+        return {key: entry.shape[0] for key, entry in optimizer.items()}
     modules: Counter[str] = Counter()
     for (name,), entry in model.items():
         parts = str(name).split(".")

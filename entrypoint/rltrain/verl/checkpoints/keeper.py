@@ -40,7 +40,7 @@ def install_callback(run: VerlRun) -> Iterator[Finding]:
 def _take_over_pruning(run: VerlRun) -> Iterator[Finding]:
     """verl would delete a step, from S3 too, before the next one has arrived there."""
     config = run.config
-    for role, limit in _limits(config.tree.trainer).items():
+    for role, limit in limits_of(config.tree.trainer).items():
         config.put(f"trainer.{_OWN_LIMIT.format(role)}", limit)
         unlimited = config.put(f"trainer.max_{role}_ckpt_to_keep", None)
         yield Finding(DEFAULT, f"{unlimited}: rlboot keeps {limit}, and waits for uploads")
@@ -48,7 +48,7 @@ def _take_over_pruning(run: VerlRun) -> Iterator[Finding]:
         config.put("trainer.remove_previous_ckpt_in_save", False)
 
 
-def _limits(trainer: Any) -> dict[str, int]:
+def limits_of(trainer: Any) -> dict[str, int]:
     only_one = trainer.get("remove_previous_ckpt_in_save")
     kept = {
         role: 1 if only_one else trainer.get(f"max_{role}_ckpt_to_keep") or trainer.get(_OWN_LIMIT.format(role))
@@ -59,7 +59,7 @@ def _limits(trainer: Any) -> dict[str, int]:
 
 def kept(trainer: Any) -> int:
     """How many whole checkpoints there are at most. 0 is no limit."""
-    return max(limits.values()) if "actor" in (limits := _limits(trainer)) else 0
+    return max(limits.values()) if "actor" in (limits := limits_of(trainer)) else 0
 
 
 def announce(nodes: Nodes, checkpoint: Path, step: int, keep: int, *, is_last: bool = False) -> None:
@@ -108,7 +108,7 @@ def check_disks(run: VerlRun) -> Iterator[Finding]:
     )
     yield from _low_space(folder, free, dict.fromkeys(nodes.with_gpus, size // run.nodes))
     if run.nodes > 1 and uploads.is_synced(folder) and not steps.numbers(nodes, folder):
-        restored = size * max(_limits(run.config.tree.trainer).values(), default=1)
+        restored = size * max(limits_of(run.config.tree.trainer).values(), default=1)
         if (least := min(free.values())) < restored + size // run.nodes:
             yield warning(
                 "Not enough disk space to resume: at a restart SageMaker gives each node the shards of all nodes,"
@@ -137,7 +137,7 @@ class Keeper:
 
     def __init__(self, config: Any) -> None:
         trainer = config.trainer
-        self._limits, self._kept = _limits(trainer), kept(trainer)
+        self._limits, self._kept = limits_of(trainer), kept(trainer)
         self._backed_up = [
             r for r, limit in self._limits.items() if limit == 1 and not trainer.get(_OWN_LIMIT.format(r))
         ]

@@ -61,23 +61,24 @@ def set_aside(run: VerlRun, folder: Path, start: int, name: str) -> Iterator[Fin
         yield from restore.set_aside(handover.uri() or "", folder, start, name)
 
 
-def check(run: VerlRun) -> Iterator[Finding]:
+def check(run: VerlRun, *, sees_the_saves: bool) -> Iterator[Finding]:
     """Say at the start what a restart could not resume from."""
     cluster, nodes, folder = run.cluster, run.cluster.nodes, run.checkpoints
-    if cluster.settings.checkpoint_uri and nodes and run.saves and not is_mirrored(run):
-        fix = "That needs FSDP, a plain trainer.default_local_dir, and a Ray cluster that rlboot started."
+    reaches_s3 = is_mirrored(run) and sees_the_saves
+    if cluster.settings.checkpoint_uri and nodes and run.saves and not reaches_s3:
+        fix = "That needs verl 0.9.1, FSDP, a plain trainer.default_local_dir, rlboot's own Ray, and nothing skipped."
         yield handover.not_covered(fix)
     if not (cluster.settings.restarts and run.trains):
         return
     if not run.saves or run.config["trainer.resume_mode"] != "auto":
         fix = "Set trainer.resume_mode=auto, and trainer.save_freq to 1 or more."
         yield warning("RLBOOT_RESTARTS is set, but each attempt would start the training over.", fix)
-    elif nodes and folder and not (is_mirrored(run) or uploads.is_synced(folder) or _is_shared(nodes, folder)):
+    elif nodes and folder and not (reaches_s3 or uploads.is_synced(folder) or _is_shared(nodes, folder)):
         yield handover.goes_with_its_node(folder)
 
 
 def is_mirrored(run: VerlRun) -> bool:
-    return bool(run.cluster.settings.checkpoint_uri and run.is_fsdp and run.checkpoints) and not run.cluster.is_borrowed
+    return bool(handover.uri() and run.is_fsdp and run.checkpoints) and not run.cluster.is_borrowed
 
 
 def _is_shared(nodes: Nodes, folder: Path) -> bool:
@@ -97,7 +98,10 @@ def _download(nodes: Nodes, folder: Path, step: "StoredStep", manifest: "Manifes
         elif not ("/huggingface/" in name and ".safetensors" in name):
             shares[nodes.here][name] = stamp
     work = {node: [step.prefix, files, folder / step.name, manifest.owner] for node, files in shares.items()}
-    return [name for corrupt in nodes.spread(_download_here, work) for name in corrupt]
+    corrupt = [name for names in nodes.spread(_download_here, work) for name in names]
+    for node in nodes.all if corrupt else ():  # one by one, since they may share the folder
+        nodes.on(node, disk.mark_incomplete, folder, [step.number])
+    return corrupt
 
 
 def _download_here(prefix: str, files: "dict[str, Stamp]", step: Path, whose: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rlboot.specs.findings import Finding, problem, warning
 from rlboot.util.console import say_now
-from rlboot.util.wording import count
+from rlboot.util.wording import count, gist
 from rltrain.verl.checkpoints import cuts, disk, shard_files, steps
 from rltrain.verl.checkpoints.cuts import Cut
 from rltrain.verl.checkpoints.steps import Checkpoint
@@ -23,7 +23,7 @@ def to_this_job(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint, saved_by: in
             work.add(role)
         work.do()
     except Exception as error:  # from torch or a disk, by way of Ray
-        yield _refusal(run, checkpoint, saved_by, str(getattr(error, "cause", error)).strip()[-300:])
+        yield _refusal(run, checkpoint, saved_by, gist(error))
         return
     if fresh := [role for role, kinds in run.loaded_contents.items() if "optimizer" not in kinds]:
         message = f"The weights are carried over, but the optimiser of the {' and the '.join(fresh)} starts again."
@@ -68,17 +68,17 @@ class _Work:
         group = (
             self._nodes.on(checkpoint.holder_of(model), disk.shard_group, checkpoint.folder / model) or self._saved_by
         )
-        lengths, is_fsdp1 = (
-            {key: e.shape[0] for key, e in entries.items() if e.is_distributed},
-            config[f"{role}.strategy"] == "fsdp",
-        )
-        if kind == "optimizer" and is_fsdp1 and entries:
-            if lengths or config[f"{ENGINES[role]}.use_orig_params"]:
+        is_fsdp1 = config[f"{role}.strategy"] == "fsdp"
+        if is_flat := is_fsdp1 and kind == "optimizer":
+            if config[f"{ENGINES[role]}.use_orig_params"] or any(each.is_distributed for each in entries.values()):
                 raise ValueError("its optimiser state is not FSDP1's flat one, or use_orig_params is on")
-            lengths = cuts.flat_lengths(self._entries(model), entries, group)
-        elif entries and not lengths:
-            raise ValueError(f"{own} has no sharded tensor, as is so with FSDP1")
-        return Cut(lengths, group, run.shard_group(role), run.world, is_plain=is_fsdp1 and run.world == 1)
+            lengths = cuts.flat_lengths(self._entries(model), entries, group) if entries else {}
+        else:
+            was_plain = is_fsdp1 and self._saved_by == 1
+            lengths = {key: each.shape[0] for key, each in entries.items() if each.is_distributed or was_plain}
+        if entries and not lengths:
+            raise ValueError(f"{own} has no sharded tensor, as FSDP2 would have saved")
+        return Cut(lengths, group, run.shard_group(role), run.world, is_flat, is_plain=is_fsdp1 and run.world == 1)
 
     def _entries(self, name: str) -> dict[cuts.Key, cuts.Entry]:
         return self._nodes.on(self._checkpoint.holder_of(name), shard_files.entries, self._checkpoint.folder / name)

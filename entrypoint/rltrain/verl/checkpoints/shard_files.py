@@ -37,7 +37,7 @@ def write(step: Path, files: Sequence[tuple[str, Cut, int, Mapping[int, str]]]) 
 def _recut(states: Mapping[int, Any], cut: Cut, rank: int) -> Any:
     import torch
     from torch.distributed.tensor import DTensor, Replicate, Shard
-    from torch.distributed.tensor._dtensor_spec import DTensorSpec
+    from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
     shards = {index: dict(_leaves(state)) for index, state in states.items()}
     mesh_on = cache(lambda device: _mesh(device, cut, rank))
@@ -47,12 +47,14 @@ def _recut(states: Mapping[int, Any], cut: Cut, rank: int) -> Any:
             return old
         parts = [_local(shards[index][key])[start:stop] for index, start, stop in cut.pieces(key, rank)]
         rows = torch.cat([_local(old)[:0], *parts])
-        if not isinstance(old, DTensor):  # FSDP1 pads its flat parameters
+        if cut.is_flat:
             return torch.nn.functional.pad(rows, (0, cut.new_rows(key) - len(rows)))
         if cut.is_plain:
             return rows
-        mesh = mesh_on(old.device_mesh.device_type)
-        spec = DTensorSpec(mesh, (*[Replicate()] * (mesh.ndim - 1), Shard(0)), old._spec.tensor_meta)
+        mesh = mesh_on(old.device_mesh.device_type if isinstance(old, DTensor) else "cuda")
+        spec = DTensorSpec(
+            mesh, (*[Replicate()] * (mesh.ndim - 1), Shard(0)), TensorMeta(old.shape, old.stride(), old.dtype)
+        )
         return DTensor(rows, spec, requires_grad=False)
 
     return _map(next(iter(states.values())), recut)

@@ -7,17 +7,24 @@ from rltrain.verl.config_keys import ROLLOUT
 from rltrain.verl.run import VerlRun
 from rltrain.verl.source import SUPPORTED_VERSION
 
-_MANAGER = f"{ROLLOUT}.agent.agent_loop_manager_class"
+_KEY, _MANAGER = f"{ROLLOUT}.agent.agent_loop_manager_class", f"{__name__}.legacy.Manager"
 
 
 def install(run: VerlRun) -> Iterator[Finding]:
     """The current trainer needs no setting: rltrain.hook registers `current` wherever it is imported."""
-    is_known = run.verl.version == SUPPORTED_VERSION and not (
-        run.is_experimental or (run.main and run.main.has_own_loop)
-    )
-    if run.is_v1 or not (is_known and run.saves and run.cluster.nodes) or run.cluster.is_borrowed:
+    if run.is_v1 or not _is_possible(run):
         return
-    if run.config[_MANAGER]:
-        yield warning(f"With your own {_MANAGER}, the legacy trainer does not save when the job is stopped.")
+    if run.config[_KEY]:
+        yield warning(f"With your own {_KEY}, the legacy trainer does not save when the job is stopped.")
     else:
-        yield Finding(DEFAULT, f"{run.config.put(_MANAGER, f'{__name__}.legacy.Manager')}, to save at a stop")
+        yield Finding(DEFAULT, f"{run.config.put(_KEY, _MANAGER)}, to save at a stop")
+
+
+def is_installed(run: VerlRun) -> bool:
+    return _is_possible(run) and (run.is_v1 or run.config[_KEY] == _MANAGER)
+
+
+def _is_possible(run: VerlRun) -> bool:
+    has_own_loop = run.is_experimental or (run.main and run.main.has_own_loop)
+    is_followed = run.cluster.nodes and not run.cluster.is_borrowed and "notice" not in run.cluster.skip
+    return bool(run.verl.version == SUPPORTED_VERSION and is_followed and run.saves and not has_own_loop)

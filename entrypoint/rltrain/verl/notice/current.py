@@ -21,9 +21,14 @@ class AtTheStepsEnd(Trainer):
 
     listener: Listener | None = None
 
+    def fit(self, *arguments: Any, **named: Any) -> None:
+        super().fit(*arguments, **named)
+        if self.listener:  # verl calls on_train_end only when the epochs run out
+            self.listener.end()
+
     def on_train_begin(self) -> None:
         super().on_train_begin()
-        self.listener = Listener(self) if is_wanted(self.config) else None
+        self.listener = Listener(self, saves_at_once=isinstance(self, AtOnce)) if is_wanted(self.config) else None
 
     def on_step_begin(self) -> None:
         if self.listener:

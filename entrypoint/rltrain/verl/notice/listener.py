@@ -12,10 +12,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+from omegaconf import open_dict
+
 from rlboot.specs import events
 from rlboot.specs.events import Halted, Listening, emit, has_notice
 from rlboot.specs.settings import Settings
 from rlboot.util.console import say_now
+from rlboot.util.wording import gist
 from rltrain.verl.checkpoints import disk, keeper
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.run import FSDP_STRATEGIES
@@ -33,13 +36,13 @@ def is_wanted(config: Any) -> bool:
 class Listener:
     """Make it in the trainer's thread, when the first step begins."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, *, saves_at_once: bool = True) -> None:
         self._trainer, self._folder = trainer, Path(trainer.config.trainer.default_local_dir).absolute()
         self._step = self._saved = int(trainer.global_steps) - 1
-        self._logged, self._data = 0, None
+        self._logged, self._data, self._kept = 0, None, keeper.kept(trainer.config.trainer)
         self._turn = threading.Lock()  # the trainer's, except while it waits for the engines
         self._turn.acquire()
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._listen, args=[Listening(saves_at_once=saves_at_once)], daemon=True).start()
 
     @property
     def has_saved(self) -> bool:
@@ -72,14 +75,17 @@ class Listener:
             with keeper.warn_on_error("free the engines' memory before the save"):
                 self._trainer.checkpoint_manager.abort_replicas()
                 self._trainer.checkpoint_manager.sleep_replicas()
+        _spare_the_only_checkpoint(self._trainer.config.trainer)
         as_it_was = copy.copy(self._trainer)
         as_it_was.global_steps, as_it_was.train_dataloader = self._step, SimpleNamespace(state_dict=lambda: self._data)
         as_it_was._save_checkpoint()
         self._announce()
 
-    def _listen(self) -> None:
-        with keeper.warn_on_error("tell rlboot that the trainer saves at a stop"):
-            Nodes().each(emit, Listening())
+    def end(self) -> None:
+        _tell(Listening(is_on=False))
+
+    def _listen(self, offer: Listening) -> None:
+        _tell(offer)
         while not has_notice():
             time.sleep(_POLL_SECONDS)
         self._trainer.config.trainer.test_freq = -1
@@ -93,13 +99,28 @@ class Listener:
             if self._step in disk.steps(self._folder):
                 self._announce()  # the uploaders may have left it out
         except Exception as error:
-            halted = Halted(self._logged, str(getattr(error, "cause", error)).strip().rstrip(".")[-300:])
-        with keeper.warn_on_error("tell rlboot that the trainer has stopped"):
-            Nodes().each(emit, halted)
+            halted = Halted(self._logged, gist(error))
+        _tell(halted)
         while True:
             time.sleep(60)
 
     def _announce(self) -> None:
-        self._saved, keep = self._step, keeper.kept(self._trainer.config.trainer)
+        self._saved = self._step
         with keeper.warn_on_error("reach the nodes after a save"):
-            keeper.announce(Nodes(), disk.step_folder(self._folder, self._step), self._step, keep, is_last=has_notice())
+            keeper.announce(
+                Nodes(), disk.step_folder(self._folder, self._step), self._step, self._kept, is_last=has_notice()
+            )
+
+
+def _spare_the_only_checkpoint(settings: Any) -> None:
+    """With a limit of 1, verl deletes it before the new one is complete, and this save may be cut short."""
+    if 1 in keeper.limits_of(settings).values():
+        with open_dict(settings):
+            settings.update(
+                max_actor_ckpt_to_keep=None, max_critic_ckpt_to_keep=None, remove_previous_ckpt_in_save=False
+            )
+
+
+def _tell(event: events.Event) -> None:
+    with keeper.warn_on_error("reach rlboot on every node"):
+        Nodes().each(emit, event)

@@ -46,7 +46,7 @@ def make(arguments: Sequence[str]) -> Plan:
         findings += _run("resume", partial(saving.claim_folder, run), run)
     if pruner := Pruner.of(run) if is_launch and not refusal(findings) else None:
         findings += pruner.take_over(run)
-    if cluster.settings.checkpoint_uri and torchrun.is_on_the_head:
+    if is_launch and cluster.settings.checkpoint_uri and torchrun.is_on_the_head:
         findings.append(handover.not_covered("Save SFT's to a shared disk. Its model does go there."))
     exports = is_the_whole_job and torchrun.is_on_the_head
     export = saving.export(run, has_rank_0_here=torchrun.has_rank_0_here) if exports else None

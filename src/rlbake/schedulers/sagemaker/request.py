@@ -84,9 +84,8 @@ def create_training_job(job: JobSpec, options: Options) -> dict[str, Any]:
 
 def with_its_time_limit(job: JobSpec, request: dict[str, Any]) -> dict[str, Any]:
     """For a job that needs more notice than SageMaker gives. It comes after any patch, which may change the limit."""
-    if job.grace_seconds() <= _GRACE_SECONDS or not (
-        limit := request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds")
-    ):
+    needs_more = job.grace_seconds() > _GRACE_SECONDS or job.image.trainer == "trl"  # which has to finish its step
+    if not (needs_more and (limit := request.get("StoppingCondition", {}).get("MaxRuntimeInSeconds"))):
         return request
     return {**request, "Environment": {"RLBOOT_TIME_LIMIT": str(limit), **request.get("Environment", {})}}
 
