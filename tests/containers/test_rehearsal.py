@@ -126,3 +126,19 @@ def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_test_is_skipped(cuda,
     skipped = run(*start, "--env=RLBOOT_SKIP=gpu-test", cuda, "printenv", "RLBOOT_GPU_NODES", "RLBOOT_GPUS_PER_NODE")
     assert skipped.returncode == 0
     assert skipped.stdout == "1\n1\n"
+
+
+@pytest.mark.long
+def test_tickets_rehearse_with_their_own_reward_which_sees_every_column(tag, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "reward.py").write_text(
+        "def compute_score(data_source, solution_str, ground_truth, extra_info):\n"
+        "    print('SEEN', data_source, ground_truth, extra_info['priority'], flush=True)\n"
+        "    return float(ground_truth in solution_str)\n"
+    )
+    tickets = "".join(f"Ticket {n}: I have a billing problem. Which team takes it?,billing,high\n" for n in range(300))
+    (tmp_path / "tickets.csv").write_text(f"question,answer,priority\n{tickets}")
+    build("cuda", "--src", code, "--dataset", tmp_path / "tickets.csv", "--own-reward", "--tag", tag)
+    job = ["grpo.sh", "reward.custom_reward_function.path=reward.py", "trainer.total_training_steps=1"]
+    rehearse(tmp_path / "out", "--nodes=1", "--", *job, image=tag)
+    assert "SEEN tickets billing high" in heads_log(tmp_path / "out")

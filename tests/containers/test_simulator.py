@@ -126,7 +126,7 @@ LORA = "actor_rollout_ref.model.lora_rank=4 actor_rollout_ref.model.lora.merge=T
         (LORA, [(1, 1, ""), (4, 2, "actor_rollout_ref.actor.fsdp_config.fsdp_size=2")]),
         (
             "actor_rollout_ref.actor.strategy=fsdp actor_rollout_ref.actor.use_kl_loss=False",
-            [(2, 2, ""), (3, 1, ""), (1, 1, ""), (2, 2, "")],
+            [(1, 1, ""), (3, 1, ""), (1, 1, "")],
         ),
     ],
     ids=["lora-into-groups", "fsdp1"],

@@ -38,7 +38,8 @@ def tiny(tmp_path_factory):
     sizes |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 259}
     (folder / "model/config.json").write_text(json.dumps(sizes))
     (folder / "model/model.safetensors").touch()
-    row = {"data_source": "rlbake/digits", "prompt": "8 digits", "reward_model": {"ground_truth": "any"}}
+    prompt = [{"role": "user", "content": "8 digits"}]
+    row = {"data_source": "rlbake/digits", "prompt": prompt, "reward_model": {"ground_truth": "any"}}
     for split, rows in (("train", 1024), ("test", 8)):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row] * rows), folder / f"data/{split}.parquet")
     return folder

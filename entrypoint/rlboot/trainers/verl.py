@@ -39,7 +39,7 @@ _CHECKS = {
     "asynchronous": "Refuses what the `separate_async`, one-step-off and fully asynchronous trainers assert against.",
     "model": "Refuses a model that a node lacks.",
     "memory": "Refuses an engine or a trainer that [cannot fit](memory.md), and warns if it may not.",
-    "data": "Refuses missing files and columns, fewer rows than a batch, and a `data_source` with no reward.",
+    "data": "Refuses missing files and columns, too few rows, and data that cannot earn a reward.",
     "files": "Refuses a missing file of tools, agent loops or classes.",
     "reward": "Refuses a reward function that is missing or broken. `check` [imports and calls it](rewards.md).",
     "logger": "Refuses wandb with no key.",

@@ -1,73 +1,187 @@
-"""The two kinds of problem that verl has a reward for, and the rows that it expects of each."""
+"""The two kinds of problem that verl has a reward for: which fits a file, and each answer's ground truth."""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from rltrain.data import DataError
-from rltrain.data.files import Record
+from rltrain.data import SPLITS, DataError, Row, chat, numbers, parquet
+from rltrain.data.numbers import COMMA, POINT
+from rltrain.data.records import ANSWERS, QUESTIONS, Account, Record, is_filled
 
-SPLITS = ("train", "test")
-Row = dict[str, Any]
+__all__ = ["GSM8K", "MATH", "SPLITS", "TASKS", "Maths", "Row", "Task", "write"]
 
-_NUMBER = re.compile(r"-?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]+)(\.[0-9]+)?")
-_VERL_FIELDS = ("prompt", "data_source", "reward_model")
 _MAX_WORDS = 3  # a reward that compares text would never be earned for a sentence
+_LONGEST_NUMBER = 290  # verl reads a response's last 300 characters
+_OWN_REWARD = "For a reward of your own, pass --own-reward."
+_IN_MATH_MODE = re.compile(r"\$\$?([^$]+)\$\$?\.?|\\\((.+)\\\)\.?")
 
 
 @dataclass(frozen=True)
 class Task:
     hub_name: str  # also the data_source by which verl picks its reward
-    hub_folder: str
-    instruction: str
-    ground_truth: Callable[[str], str | None]
+    hub_config: str
+    instruction: str  # it asks for exactly the marker that verl's reward looks for
     expected_ending: str
 
     def rows(self, records: Iterable[Record], split: str) -> list[Row]:
-        return [self._row(record, split, index) for index, record in enumerate(records)]
+        maths, records = Maths(self), list(records)
+        for record in records:
+            maths.survey(record)
+        return [maths.row(record, split, index, Account()) for index, record in enumerate(records)]
 
-    def _row(self, record: Record, split: str, index: int) -> Row:
-        question, answer = _problem(record)
-        if not (truth := self.ground_truth(answer)):
-            ending = answer.rpartition("####")[2].strip()[-40:]
-            raise DataError(f"{record.where}: the answer ends in {ending!r}.", f"End it with {self.expected_ending}.")
+
+GSM8K = Task(
+    "openai/gsm8k",
+    "main",
+    'Work it out step by step, then end with "#### " and the final number.',
+    '"#### " and a number such as 1234.5',
+)
+MATH = Task(
+    "DigitalLearningGmbH/MATH-lighteval",
+    "default",
+    "Work it out step by step, then put the final answer in \\boxed{}.",
+    'the result in \\boxed{}, or after "#### "',
+)
+TASKS = {"gsm8k": GSM8K, "math": MATH}
+
+
+class Maths:
+    """Rows for one of verl's own rewards. It surveys all records first, since any may decide how others are read."""
+
+    def __init__(self, task: Task | None = None) -> None:
+        self._given, self._first_text = task, ""
+        self._marks: dict[str, set[str]] = {}  # for each separator, the decimal marks that some cell cannot do without
+
+    @property
+    def task(self) -> Task:
+        return self._given or (MATH if self._first_text else GSM8K)
+
+    def __str__(self) -> str:
+        why = f"the answer in {self._first_text} is not a number" if self._first_text else "every answer is a number"
+        return f"They get verl's reward for {self.task.hub_name}" + f", since {why}" * (not self._given)
+
+    def survey(self, record: Record) -> None:
+        if not isinstance(answer := record.first_of(*ANSWERS) or _reply(record), str):
+            return
+        final = _final(answer)
+        if len(marks := [mark for mark in (POINT, COMMA) if numbers.plain(final, mark)]) == 1:
+            self._marks.setdefault(record.separator, set()).update(marks)
+        if not (marks or self._first_text or numbers.never_earned(final) or numbers.is_disguised(final)):
+            self._first_text = record.where
+
+    def row(self, record: Record, split: str, index: int, account: Account) -> Row:
+        asked, answered = record.column_of(*QUESTIONS), record.column_of(*ANSWERS)
+        messages, reply = chat.prompt_in(record, asked) if asked else ([], None)
+        if not (messages and is_filled(value := record.content[answered] if answered else reply)):
+            raise _incomplete(record, "answer" if messages else "question")
+        answer = _as_text(value, record)
+        truth = self._truth(record, answer, is_typed=not isinstance(value, str), account=account)
+        for column, cell in record.content.items() if len(record.content) > 2 else ():
+            if column not in (asked, answered) and is_filled(cell):
+                account.note(f"The column {column!r} is not used, and the model never sees it", record.where)
+        if reply and answered:
+            account.note(f"The last reply in {asked!r} is not used", record.where)
+        last = next(each for each in reversed(messages) if each["role"] == "user")
+        last["content"] = f"{last['content'].strip()}\n{self.task.instruction}"
         return {
-            "data_source": self.hub_name,
-            "prompt": [{"role": "user", "content": f"{question}\n{self.instruction}"}],
+            "data_source": self.task.hub_name,
+            "prompt": messages,
             "ability": "math",
             "reward_model": {"style": "rule", "ground_truth": truth},
             "extra_info": {"split": split, "index": index, "answer": answer},
         }
 
+    def _truth(self, record: Record, answer: str, *, is_typed: bool, account: Account) -> str:
+        final, task = _final(answer), self.task
 
-def _problem(record: Record) -> tuple[str, str]:
-    question, answer = record.first_of("question", "problem", "prompt"), record.first_of("answer", "solution")
-    if type(answer) in (int, float, Decimal) and math.isfinite(answer):
-        answer = f"{Decimal(str(answer)):f}"  # never 1e-05
-    if not all(isinstance(text, str) and text.strip() for text in (question, answer)):
-        fields = ", ".join(map(str, record.content))[:200] if isinstance(record.content, Mapping) else "no fields"
-        raise DataError(f'{record.where} needs a "question" and an "answer". It has {fields}.', "Correct that row.")
-    return question.strip(), answer.strip()
+        def refusal(what: str, fix: str) -> DataError:
+            return DataError(f"{record.where}: the answer ends in {final[-40:]!r}{what}.", fix)
+
+        if task is MATH and "\\boxed" in answer:
+            truth = _boxed(answer)
+            truth = str(int(truth)) if truth and re.fullmatch("0[0-9]{2}", truth) else truth  # as AIME pads them
+        elif fault := numbers.never_earned(final):
+            raise refusal(f", which {fault[0]}", fault[1])
+        elif not (mark := POINT if is_typed else self._mark(record.separator, final)):
+            readings = " or ".join(filter(None, (numbers.plain(final, each) for each in (POINT, COMMA))))
+            raise refusal(
+                f", which in a file with semicolons may be {readings}", "Save it with commas and decimal points."
+            )
+        elif truth := numbers.plain(final, mark):
+            if truth != final:
+                account.note("An answer is read as a plain number", f"{record.where}, {final[:40]!r} as {truth[:40]}")
+        elif task is MATH and not _is_prose(final):
+            truth = final
+            if numbers.is_disguised(final):
+                account.note("An answer earns the reward only word for word", f"{record.where}, {final[:40]!r}")
+        if not (truth and can_be_earned(task, truth)):
+            raise refusal("", f"End it with {task.expected_ending}. {_OWN_REWARD}")
+        return truth
+
+    def _mark(self, separator: str, final: str) -> str | None:
+        """None if the cell could be read either way. Spreadsheets use semicolons where the decimal mark is a comma."""
+        marks = self._marks.get(separator, set())
+        if marks == {COMMA} and (separator == ";" or (separator in ("\t", "|") and not self._first_text)):
+            return COMMA
+        readings = {numbers.plain(final, mark) for mark in (POINT, COMMA)} - {None} if separator == ";" else ()
+        return None if len(readings) > 1 and marks != {POINT} else POINT
 
 
-def _final_number(answer: str) -> str | None:
-    final = answer.rpartition("####")[2].strip()
-    # verl compares text, so 1,200.0 has to become 1200.
-    return re.sub(r"\.0+$|(\.[0-9]*[1-9])0+$", r"\1", final.replace(",", "")) if _NUMBER.fullmatch(final) else None
+def can_be_earned(task: Task, truth: str) -> bool:
+    """Whether verl's reward finds that text again, in a response that gives it as the instruction asks."""
+    if task is GSM8K:
+        return numbers.plain(truth) == truth and len(truth) <= _LONGEST_NUMBER
+    return bool(truth.strip()) and _boxed(f"\\boxed{{{truth}}}") == truth
 
 
-def _final_text(answer: str) -> str | None:
-    """The content of the last \\boxed, or else what follows ####, or else all of a short answer."""
-    _, box, rest = answer.rpartition("\\boxed")
-    if not box:
-        final = answer.rpartition("####")[2].strip()
-        is_prose = "\n" in final or len(re.findall(r"(?<![\\\w])[^\W\d_]{2,}", final)) > _MAX_WORDS
-        return None if is_prose else _final_number(final) or final
-    if not (rest := rest.lstrip()).startswith("{"):
+def write(splits: Mapping[str, Iterable[Row]], folder: Path) -> None:
+    parquet.write(((split, row) for split, rows in splits.items() for row in rows), folder)
+
+
+def _reply(record: Record) -> str | None:
+    return chat.prompt_in(record, asked)[1] if (asked := record.column_of(*QUESTIONS)) else None
+
+
+def _incomplete(record: Record, lacking: str) -> DataError:
+    names = ANSWERS if lacking == "answer" else QUESTIONS
+    if record.columns.keys() & names:
+        about, fix = f"Its {lacking} is empty", "Correct or remove that row."
+    else:
+        about = f"It has {', '.join(record.columns.values())[:200] or 'no fields'}"
+        fix = f"Name a column {' or '.join(names[:2])}. {_OWN_REWARD * (lacking == 'answer')}".strip()
+    return DataError(f'{record.where} needs a "question" and an "answer". {about}.', fix)
+
+
+def _as_text(value: object, record: Record) -> str:
+    if isinstance(value, str):
+        return record.checked(value, "answer").strip()
+    if (
+        isinstance(value, int | float | Decimal)
+        and not isinstance(value, bool)
+        and (isinstance(value, int) or math.isfinite(value))
+    ):
+        return f"{Decimal(str(value)):f}"  # never 1e-05
+    about = f"{str(value)[:40]} is a {type(value).__name__}" if not isinstance(value, float) else f"it is {value}"
+    raise DataError(
+        f"{record.where} needs an answer that is text or a number, and {about}.", f"Correct it. {_OWN_REWARD}"
+    )
+
+
+def _final(answer: str) -> str:
+    final = answer.rpartition("####")[2].strip() or answer.strip()
+    return (inner[1] or inner[2]).strip() if (inner := _IN_MATH_MODE.fullmatch(final)) else final
+
+
+def _is_prose(final: str) -> bool:
+    return "\n" in final or "####" in final or len(re.findall(r"(?<![\\\w])[^\W\d_]{2,}", final)) > _MAX_WORDS
+
+
+def _boxed(answer: str) -> str | None:
+    """The content of the last \\boxed."""
+    if not (rest := answer.rpartition("\\boxed")[2].lstrip()).startswith("{"):
         return rest.partition("$")[0].strip()
     depth = 0
     for position, character in enumerate(rest):
@@ -75,46 +189,3 @@ def _final_text(answer: str) -> str | None:
         if not depth:
             return rest[1:position]
     return None
-
-
-# Each instruction asks for exactly the marker that verl's reward looks for.
-GSM8K = Task(
-    "openai/gsm8k",
-    "main",
-    'Work it out step by step, then end with "#### " and the final number.',
-    _final_number,
-    '"#### " and a number such as 1234.5',
-)
-MATH = Task(
-    "DigitalLearningGmbH/MATH-lighteval",
-    "data",
-    "Work it out step by step, then put the final answer in \\boxed{}.",
-    _final_text,
-    'the result in \\boxed{}, or after "#### "',
-)
-TASKS = {"gsm8k": GSM8K, "math": MATH}
-
-
-def task_for(records: Sequence[Record]) -> tuple[Task | None, str]:
-    """The task whose reward fits, and why. None for records that are verl's rows already."""
-    if isinstance(records[0].first_of("prompt"), list):
-        if short := next((each for each in records if not all(map(each.first_of, _VERL_FIELDS))), None):
-            raise DataError(f"{short.where} is in verl's format, which needs {', '.join(_VERL_FIELDS)}.", "Add them.")
-        return None, "they are in verl's format"
-    if odd := next((record for record in records if not _final_number(_problem(record)[1])), None):
-        return MATH, f"the answer in {odd.where} is not a number"
-    return GSM8K, "every answer is a number"
-
-
-def write(splits: Mapping[str, Sequence[Row]], folder: Path) -> None:
-    import pyarrow.parquet
-
-    try:
-        tables = {split: pyarrow.Table.from_struct_array(pyarrow.array(rows)) for split, rows in splits.items()}
-        folder.mkdir(parents=True, exist_ok=True)
-        for split, table in tables.items():
-            pyarrow.parquet.write_table(table, folder / f"{split}.parquet")
-    except (pyarrow.ArrowException, UnicodeError, OverflowError) as error:
-        raise DataError(
-            f"The rows cannot be written as one parquet table: {error}.", "Give each field one type."
-        ) from error

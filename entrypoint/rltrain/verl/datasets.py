@@ -3,9 +3,10 @@
 import glob
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from rltrain.verl.run import VerlRun
 
 SUFFIXES = (".parquet", ".json", ".jsonl")
 _MAX_JSON_BYTES = 100 * 1024 * 1024
-_SAMPLES, _ROWS_TO_SAMPLE = 3, 64
+_SAMPLES, _ROWS_TO_SAMPLE, _ROWS_IN_A_BATCH = 3, 64, 1024
+_SCORED = ("data_source", "reward_model", "extra_info")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Table:
     rows: int
     columns: tuple[str, ...]
     sources: Counter[str]
+    fields: dict[str, tuple[str, ...]]  # of each column of objects, or of lists of them. Plain text has none.
 
 
 def names(run: VerlRun, split: str) -> list[str]:
@@ -60,7 +63,7 @@ def samples(run: VerlRun) -> list[dict[str, Any]]:
     by_source: dict[str, list[dict[str, Any]]] = {}
     splits = [] if run.config["data.custom_cls.path"] else ["train" if run.trains else "val"]
     for table in [table for split in splits for table in tables(run, split) if table][:_SAMPLES]:
-        for row in _first_rows(table):
+        for row in islice(rows_of(table, *_SCORED), _ROWS_TO_SAMPLE):
             if (
                 "data_source" in row
                 and isinstance(row.get("reward_model"), dict)
@@ -71,16 +74,16 @@ def samples(run: VerlRun) -> list[dict[str, Any]]:
     return [row for rows in zip_longest(*by_source.values()) for row in rows if row][:_SAMPLES]
 
 
-def _first_rows(table: Table) -> list[dict[str, Any]]:
+def rows_of(table: Table, *wanted: str) -> Iterator[dict[str, Any]]:
     import pyarrow.json
     import pyarrow.parquet
 
-    columns = [column for column in table.columns if column in ("data_source", "reward_model", "extra_info")]
+    columns = [column for column in table.columns if column in wanted]
     if table.path.suffix == ".parquet":
-        batches = pyarrow.parquet.ParquetFile(table.path).iter_batches(_ROWS_TO_SAMPLE, columns=columns)
+        batches = pyarrow.parquet.ParquetFile(table.path).iter_batches(_ROWS_IN_A_BATCH, columns=columns)
     else:
-        batches = pyarrow.json.read_json(table.path).select(columns).to_batches(_ROWS_TO_SAMPLE)
-    return next((batch.to_pylist() for batch in batches), [])
+        batches = pyarrow.json.read_json(table.path).select(columns).to_batches(_ROWS_IN_A_BATCH)
+    return (row for batch in batches for row in batch.to_pylist())
 
 
 @cache
@@ -93,16 +96,18 @@ def _read(path: Path) -> Table | None:
             file = pyarrow.parquet.ParquetFile(path)
         except pyarrow.ArrowInvalid as error:
             raise ValueError(f"{path} is truncated, or is not a parquet file") from error
-        columns = tuple(file.schema_arrow.names)
-        table = file.read([column for column in columns if column == "data_source"])
-        rows = file.metadata.num_rows
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        table = file.read([column for column in schema.names if column == "data_source"])
     elif path.suffix == ".jsonl" and path.stat().st_size <= _MAX_JSON_BYTES:
         try:
             table = pyarrow.json.read_json(path)
         except pyarrow.ArrowException:  # the trainer's loader is more forgiving
             return None
-        columns, rows = tuple(table.column_names), table.num_rows
+        schema, rows = table.schema, table.num_rows
     else:
         return None
-    sources = Counter(map(str, table["data_source"].to_pylist())) if "data_source" in columns else Counter()
-    return Table(path, rows, columns, sources)
+    sources = Counter(map(str, table["data_source"].to_pylist())) if "data_source" in schema.names else Counter()
+    kinds = {column.name: getattr(column.type, "value_type", column.type) for column in schema}
+    fields = {name: tuple(each.name for each in kind) for name, kind in kinds.items() if pyarrow.types.is_struct(kind)}
+    fields |= {column.name: () for column in schema if column.type in ("string", "large_string")}
+    return Table(path, rows, tuple(schema.names), sources, fields)

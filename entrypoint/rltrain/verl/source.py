@@ -39,14 +39,24 @@ class Verl:
         return fields
 
     def has_reward_for(self, data_source: str) -> bool:
-        """Whether verl's own reward function has a branch for this source: a chain of `if`, which ends in `raise`."""
+        return not isinstance(self._reward_branch(data_source), ast.Raise)
+
+    def reward_module_for(self, data_source: str) -> str | None:
+        """Its name in verl/utils/reward_score."""
+        branch = self._reward_branch(data_source)
+        first = branch.body[0] if isinstance(branch, ast.If) else None
+        return first.names[0].name if isinstance(first, ast.ImportFrom) else None
+
+    def _reward_branch(self, data_source: str) -> ast.stmt:
+        """verl's own reward function is a chain of `if`, which ends in `raise`."""
         branch: ast.stmt = self._first_reward_branch
-        while isinstance(branch, ast.If):
-            test = compile(ast.Expression(branch.test), "default_compute_score", "eval")
-            if eval(test, {"data_source": data_source}) or not branch.orelse:
-                return True
+        while isinstance(branch, ast.If) and branch.orelse:
+            if eval(
+                compile(ast.Expression(branch.test), "default_compute_score", "eval"), {"data_source": data_source}
+            ):
+                break
             branch = branch.orelse[0]
-        return not isinstance(branch, ast.Raise)
+        return branch
 
     @cached_property
     def _classes(self) -> dict[str, ast.ClassDef]:

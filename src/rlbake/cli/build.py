@@ -24,8 +24,9 @@ from rlbake.image.extras.packages import Wheel
 @click.option("--flash-attn", type=values.WHEEL, help="Install this wheel, a file or a URL, not the locked one.")
 @click.option("--model", "models", type=values.MODEL, multiple=True, help="Bake this model into /models.")
 @click.option(
-    "--dataset", "datasets", type=values.DATASET, multiple=True, help="Bake gsm8k, math or a file into /data."
+    "--dataset", "datasets", type=values.DATASET, multiple=True, help="Bake a file, gsm8k, math or a Hub id into /data."
 )
+@click.option("--own-reward/--no-own-reward", help="Bake the data as it is, for a reward that you bring.")
 @click.option("--efa/--no-efa", help="Add the libraries for AWS's Elastic Fabric Adapter.")
 @click.option("--dry-run", is_flag=True, help="Print the Dockerfile, and build nothing.")
 @click.option("--no-cache", is_flag=True, help="Run every step again.")
@@ -40,6 +41,7 @@ def command(
     flash_attn: Wheel | None,
     models: tuple[Model | HubModel, ...],
     datasets: tuple[Local | Public, ...],
+    own_reward: bool,
     efa: bool,
     dry_run: bool,
     no_cache: bool,
@@ -60,7 +62,10 @@ def command(
             base=base,
             efa=efa,
             flash_attn=flash_attn,
-            datasets=tuple(each.prepare(Path(scratch, str(n))) for n, each in enumerate(dict.fromkeys(datasets))),
+            datasets=tuple(
+                each.prepare(Path(scratch, str(n)), own_reward=own_reward)
+                for n, each in enumerate(dict.fromkeys(datasets))
+            ),
             models=tuple(each.look_up() for each in dict.fromkeys(models)),
             verl=verl.fetch(Path(scratch)) if verl else None,
         )

@@ -20,6 +20,7 @@ from rltrain.verl.rules import (
     parallel,
     reward,
     rollout,
+    truths,
 )
 from rltrain.verl.run import VerlRun
 from rltrain.verl.source import SUPPORTED_VERSION
@@ -38,7 +39,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
     "asynchronous": asynchronous.RULES,
     "model": model.RULES,
     "memory": memory.RULES,
-    "data": data.RULES,
+    "data": (*data.RULES, *truths.RULES),
     "files": files.RULES,
     "reward": reward.RULES,
     "logger": logger.RULES,

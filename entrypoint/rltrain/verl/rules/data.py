@@ -47,8 +47,8 @@ def _rows(run: VerlRun) -> Iterator[Finding]:
 
 def _columns(run: VerlRun) -> Iterator[Finding]:
     """verl joins a split's files, and fills in what some of them lack."""
-    wanted = [run.config["data.prompt_key"], *["data_source", "reward_model"] * _is_scored_by_rule(run)]
-    for split, tables in _tables_in_use(run).items():
+    wanted = [run.config["data.prompt_key"], *["data_source", "reward_model"] * is_scored_by_rule(run)]
+    for split, tables in tables_in_use(run).items():
         for table in tables:
             if absent := [column for column in wanted if column not in table.columns]:
                 yield problem(
@@ -59,11 +59,26 @@ def _columns(run: VerlRun) -> Iterator[Finding]:
                 )
 
 
+def _fields(run: VerlRun) -> Iterator[Finding]:
+    wanted = {run.config["data.prompt_key"]: ["role", "content"]}
+    wanted |= {"reward_model": ["ground_truth"]} if is_scored_by_rule(run) else {}
+    for table in (table for tables in tables_in_use(run).values() for table in tables):
+        for column, names in wanted.items():
+            held = table.fields.get(column)
+            if held is not None and (absent := [name for name in names if name not in held]):
+                yield problem(
+                    f"The column {column} of {table.path} has no {' or '.join(absent)}."
+                    f" It has {listing(held) or 'text'}.",
+                    "Convert the file with `rlbake build --dataset`.",
+                    is_certain="agent_name" not in table.columns,
+                )
+
+
 def _rewards(run: VerlRun) -> Iterator[Finding]:
     config = run.config
-    if not _is_scored_by_rule(run) or config[f"{REWARD}.path"] or config["custom_reward_function.path"]:
+    if not is_scored_by_rule(run) or config[f"{REWARD}.path"] or config["custom_reward_function.path"]:
         return
-    for table in (table for tables in _tables_in_use(run).values() for table in tables):
+    for table in (table for tables in tables_in_use(run).values() for table in tables):
         if unknown := {source: rows for source, rows in table.sources.items() if not run.verl.has_reward_for(source)}:
             yield problem(
                 f"verl has no reward for data_source {listing([repr(source[:80]) for source in unknown])}:"
@@ -74,14 +89,14 @@ def _rewards(run: VerlRun) -> Iterator[Finding]:
             )
 
 
-def _tables_in_use(run: VerlRun) -> dict[str, list[Table]]:
+def tables_in_use(run: VerlRun) -> dict[str, list[Table]]:
     config = run.config
     used = {"train": run.trains, "val": config["trainer.val_before_train"] or config["trainer.test_freq"] > 0}
     splits = [] if config["data.custom_cls.path"] else [split for split in used if used[split]]
     return {split: [table for table in datasets.tables(run, split) if table] for split in splits}
 
 
-def _is_scored_by_rule(run: VerlRun) -> bool:
+def is_scored_by_rule(run: VerlRun) -> bool:
     """Whether one of verl's own reward managers scores the rows. They read data_source and reward_model."""
     config = run.config
     others = ("reward.reward_model.enable", "distillation.enabled", f"{ROLLOUT}.agent.agent_loop_config_path")
@@ -92,4 +107,4 @@ def _is_scored_by_rule(run: VerlRun) -> bool:
     return is_verls_own and not any(config[key] for key in (*others, f"{ROLLOUT}.agent.agent_loop_manager_class"))
 
 
-RULES = (_files, _rows, _columns, _rewards)
+RULES = (_files, _rows, _columns, _fields, _rewards)

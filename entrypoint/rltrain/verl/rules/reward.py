@@ -7,18 +7,31 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from rlboot.specs.findings import NOT_CHECKED, Finding, problem
+from rlboot.specs.findings import NOT_CHECKED, Finding, problem, warning
+from rlboot.util.wording import count, listing
 from rltrain.verl import datasets
 from rltrain.verl.config_keys import REWARD, ROLLOUT
 from rltrain.verl.rules import files
 from rltrain.verl.run import VerlRun
 from rltrain.verl.trial import failure, process
 from rltrain.verl.trial.failure import Failure
-from rltrain.verl.trial.reward import BIND, CALL, LOAD, RESULT, Reward, Step, attempt
+from rltrain.verl.trial.reward import (
+    BIND,
+    CALL,
+    KEYWORDS,
+    LOAD,
+    RESULT,
+    RIGHT,
+    WRONG,
+    Earnings,
+    Reward,
+    Step,
+    attempt,
+    earnings,
+)
 from rltrain.verl.user_code import RUNTIME_ENV
 
 _SECONDS = 30
-_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _REWARD_MODELS_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
 _TURNS = {"num_turns": 2, "rollout_reward_scores": {}}
 # verl's own reward managers, and what each adds to extra_info.
@@ -29,10 +42,6 @@ _MANAGERS: dict[str, dict[str, Any]] = {
     "dapo": {},
     "rate_limited": {},
 }
-_ANSWERS = (
-    "<think>Let me see.</think>\n<answer>{0}</answer>\nThe answer is \\boxed{{{0}}}.\n#### {0}",
-    "I do not know.",
-)
 _VERBS = {LOAD: "cannot be imported:", BIND: "does not take verl's arguments:", CALL: "raised", RESULT: "returned"}
 
 
@@ -44,7 +53,24 @@ def _function(run: VerlRun) -> Iterator[Finding]:
     if not findings and "RLBOOT_CHECK" in run.cluster.env:
         reward = _planned(run)
         env = {name: str(value) for name, value in (run.config[f"{RUNTIME_ENV}.env_vars"] or {}).items()}
-        yield from judge(run, reward, *process.run(partial(attempt, reward), env, _SECONDS))
+        yield from (findings := list(judge(run, reward, *process.run(partial(attempt, reward), env, _SECONDS))))
+        yield from _unearned(run, reward, env) if not findings and run.trains else ()
+
+
+def _unearned(run: VerlRun, reward: Reward, env: dict[str, str]) -> Iterator[Finding]:
+    """Only a warning, since the reward may want another form of response than those that are made up here."""
+    table = next(table for table in datasets.tables(run, "train") if table)
+    trial = partial(earnings, reward, table, _MANAGERS[_manager(run)], run.config[f"{REWARD}.reward_kwargs"] or {})
+    for found in process.run(trial, env, _SECONDS)[0]:
+        if isinstance(found, Earnings) and found.unearned:
+            is_all, rows = len(found.unearned) == found.tried, listing([f"row {n}" for n in found.unearned], 5)
+            yield warning(
+                f"The reward {reward.name} gives a row's own answer no more than a wrong one, in"
+                f" {len(found.unearned)} of the {count(found.tried, 'row')} tried in {table.path}: {rows}.",
+                "If it wants a form of response that `check` does not know, that is as it should be."
+                if is_all
+                else "Correct their ground_truth, or the reward.",
+            )
 
 
 def _read(run: VerlRun, name: str) -> Iterator[Finding]:
@@ -68,14 +94,14 @@ def _planned(run: VerlRun) -> Reward:
     if manager not in _MANAGERS:
         return Reward(path, name, None)
     if config["reward.reward_model.enable"]:
-        return Reward(path, name, (*_KEYWORDS, *_REWARD_MODELS_KEYWORDS, *own))
+        return Reward(path, name, (*KEYWORDS, *_REWARD_MODELS_KEYWORDS, *own))
     calls = []
     for row in datasets.samples(run):
         truth, extra = row["reward_model"]["ground_truth"], {**(row.get("extra_info") or {}), **_MANAGERS[manager]}
-        for answer in _ANSWERS:
+        for answer in (RIGHT, WRONG):
             values = (row["data_source"], answer.format(truth), truth, extra)
-            calls.append(copy.deepcopy(dict(zip(_KEYWORDS, values, strict=True)) | own))
-    return Reward(path, name, (*_KEYWORDS, *own), calls, is_in_a_thread=manager != "remote")
+            calls.append(copy.deepcopy(dict(zip(KEYWORDS, values, strict=True)) | own))
+    return Reward(path, name, (*KEYWORDS, *own), calls, is_in_a_thread=manager != "remote")
 
 
 def judge(run: VerlRun, reward: Reward, results: Sequence[Step | Failure], ending: str) -> Iterator[Finding]:

@@ -1,19 +1,28 @@
 """Load a reward function and call it, in the way that verl's reward managers do."""
 
+import dis
 import importlib
 import importlib.util
 import inspect
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rltrain.verl.datasets import Table, rows_of
 from rltrain.verl.trial import failure
 from rltrain.verl.trial.failure import Failure
 
 LOAD, BIND, CALL, RESULT = "load", "bind", "call", "result"
+KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
+RIGHT = "<think>Let me see.</think>\n<answer>{0}</answer>\nThe answer is \\boxed{{{0}}}.\n#### {0}"
+WRONG = "I do not know."
+_OTHER_FORMS = ("{0}", "Answer: {0}", "<think>Let me see.</think>\n<answer>{0}</answer>", "```python\n{0}\n```")
+_SECONDS_FOR_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,45 @@ def attempt(reward: Reward) -> Iterator[Step | Failure]:
                 yield Step(RESULT, _unusable(_call(partial(function, **arguments), reward)))
             except (Exception, SystemExit) as error:
                 yield Step(CALL, failure.of(error))
+
+
+@dataclass(frozen=True)
+class Earnings:
+    tried: int = 0
+    unearned: tuple[int, ...] = ()  # row numbers
+
+
+def earnings(
+    reward: Reward, table: Table, added: Mapping[str, Any], own: Mapping[str, Any]
+) -> Iterator[Earnings | Failure]:
+    """Which rows score no more for their own answer than for a wrong one. It goes on for as long as it has time."""
+    function, found = getattr(_load(reward.path), reward.name), Earnings()
+    deadline = time.monotonic() + _SECONDS_FOR_ROWS
+
+    def score(row: Mapping[str, Any], response: str) -> float:
+        truth, extra = row["reward_model"]["ground_truth"], {**(row.get("extra_info") or {}), **added}
+        values = dict(zip(KEYWORDS, (row["data_source"], response.format(truth), truth, extra), strict=True))
+        with suppress(Exception):  # `attempt` has told of errors
+            result: Any = _call(partial(function, **values, **own), reward)
+            return float(result["score"] if isinstance(result, dict) else result)
+        return math.nan
+
+    if not _reads_the_truth(function):
+        return
+    for number, row in enumerate(rows_of(table, "data_source", "reward_model", "extra_info"), 1):
+        if isinstance(truth := row["reward_model"]["ground_truth"], str | int | float) and truth != "":
+            wrong = score(row, WRONG)
+            is_unearned = all(score(row, response) <= wrong < 1 for response in (RIGHT, *_OTHER_FORMS))
+            found = Earnings(found.tried + 1, found.unearned + (number,) * is_unearned)
+        if time.monotonic() > deadline:
+            break
+    yield found
+
+
+def _reads_the_truth(function: Callable[..., object]) -> bool:
+    """A judge, or a reward for length or form, has no use for it."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return not code or any("ground_truth" in str(each.argval) for each in dis.get_instructions(code))
 
 
 def _load(path: str) -> object:
