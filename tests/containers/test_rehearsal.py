@@ -9,7 +9,7 @@ from rlboot.trainers.verl import Verl
 from support import guides, packages
 from support.images import build, config
 from support.programs import rlbake, run, write_program
-from support.rehearsals import INSIDE, gain, problems, rehearse
+from support.rehearsals import INSIDE, gain, heads_log, problems, rehearse
 
 pytestmark = pytest.mark.docker
 

@@ -52,7 +52,7 @@ def split_in(folder: Path, split: str) -> Path | None:
 
 
 def read_text(path: Path) -> str:
-    return path.read_bytes().decode(_encoding(path.read_bytes(), str(path)))
+    return (content := path.read_bytes()).decode(_encoding(content, str(path)))
 
 
 def _encoding(content: bytes, label: str) -> str:
