@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import socket
@@ -29,9 +30,11 @@ from rlboot.specs.settings import ON, SHUTDOWN_SECONDS, Settings
 from rlboot.specs.verdict import DEADLINE, Outcome, Verdict, VerdictError
 from rlboot.system import gpus, network, resources
 from rlboot.system.processes import Processes
+from rlboot.system.scripts import script_in, script_text
 from rlboot.system.signals import Signals
 from rlboot.util.console import say
 from rlboot.util.files import write_error
+from rlboot.util.redaction import redacted, remember
 
 _SECONDS_BETWEEN_REMINDERS = 30
 _SECONDS_FOR_DAEMONS_TO_END = 0.3
@@ -126,7 +129,9 @@ class Attempt:
 
     @cached_property
     def job(self) -> list[str]:
-        return self.node.contract.job(self.node.arguments, self.env)
+        job = self.node.contract.job(self.node.arguments, self.env)
+        remember({"variables": self.env, "command": shlex.join(job), "script": script_text(script_in(job) or "")})
+        return job
 
     def grace(self, stop: Verdict) -> float:
         """The seconds that the job still has to save in. Ahead of a deadline, that is all the time left."""
@@ -209,7 +214,7 @@ def verdict_of(error: BaseException, node: str) -> Verdict:
     if isinstance(error, OSError):
         fix = "Check that node's disk, permissions and limits."
         return Outcome.LOST.because(f"rlboot failed on {node}: {error}.", fix)
-    evidence = "".join(traceback.format_exception(error))[-4000:]
+    evidence = redacted("".join(traceback.format_exception(error)))[-4000:]
     fix = "This is a bug in rlboot. Report it with this log, and start the job again."
     return Outcome.LOST.because(f"rlboot failed on {node}.", fix, evidence=evidence)
 

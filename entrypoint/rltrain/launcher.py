@@ -18,6 +18,7 @@ from rlboot.specs.findings import PROBLEM, refusal
 from rlboot.specs.verdict import Outcome
 from rlboot.system.processes import shell_exit_code
 from rlboot.util.console import say_now
+from rlboot.util.redaction import redacted
 from rltrain.plan import Plan, Planner
 from rltrain.trl.planner import TrlPlanner
 from rltrain.verl.planner import VerlPlanner
@@ -47,7 +48,7 @@ def prepare(planner: Planner, program: str, arguments: Sequence[str]) -> Plan:
     try:
         return planner.plan(program, arguments)
     except Exception as error:
-        return planner.as_written(arguments, f"{type(error).__name__}: {str(error).strip()[-300:]}")
+        return planner.as_written(arguments, f"{type(error).__name__}: {redacted(str(error)).strip()[-300:]}")
 
 
 def announce(plan: Plan) -> int | None:

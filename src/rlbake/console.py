@@ -6,6 +6,8 @@ from typing import IO, Any
 from rich.console import Console
 from rich.text import Text
 
+from rlboot.util.redaction import redacted
+
 
 def discard_output(stream: IO[str]) -> None:
     """Redirect a stream to /dev/null. Python's last flush would otherwise fail, and change the exit code."""
@@ -20,7 +22,7 @@ class _Stderr(Console):
 
     def print(self, *objects: Any, **options: Any) -> None:
         try:
-            super().print(*objects, **options)
+            super().print(*(redacted(each) if isinstance(each, str) else each for each in objects), **options)
         except OSError:  # a terminal that has closed
             self.on_broken_pipe()
 
@@ -30,7 +32,7 @@ err = _Stderr(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def say(message: str, style: str = "") -> None:
-    err.print(Text.assemble(("rlbake: ", "bold"), (message, style)))
+    err.print(Text.assemble(("rlbake: ", "bold"), (redacted(message), style)))
 
 
 def duration(seconds: float) -> str:

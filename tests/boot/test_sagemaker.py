@@ -110,6 +110,13 @@ def test_code_that_cannot_be_used_is_bad_usage(node, tmp_path, files, words):
     assert (tmp_path / "escaped").exists() is False
 
 
+def test_the_failure_file_has_no_secret(node, tmp_path):
+    (path := tmp_path / "output/failure").parent.mkdir(exist_ok=True)
+    path.write_text("No https://me:hunter2@host/x")
+    sagemaker.SageMaker().record(Verdict("failed", 3, "Unknown.", evidence="redis://:hunter2@host"))
+    assert path.read_text() == "No https://****@host/x\nfailed (exit 3): Unknown.\nredis://****@host\n"
+
+
 def test_the_failure_file_has_the_cause_first_and_keeps_the_jobs_own_words(node, tmp_path):
     contract, path = sagemaker.SageMaker(), tmp_path / "output/failure"
     contract.record(Verdict("succeeded", 0, "Fine."))

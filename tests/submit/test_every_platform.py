@@ -14,6 +14,26 @@ PLATFORMS = ["sagemaker", "slurm", "kubernetes", "tractorun"]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_dry_run_hides_a_secret_in_the_command_and_in_any_variable(platform):
+    variables = ["DB_PASS=hunter2a", "AUTHORIZATION=Bearer hunter2b", "CACHE=redis://:hunter2c@host"]
+    variables += ["DATA=https://b.example/k?X-Amz-Signature=hunter2d", "RLBOOT_SERVER_ARGS=--api-key hunter2e"]
+    variables += ["HEADERS=mine hunter2a"]
+    command = ["é.sh", "--api-key", "hunter2f", "+judge.url='https://me:hunter2g@host'", "hunter2a", "last=word"]
+    done = rlbake("submit", platform, IMAGE, "--dry-run", *(f"-e{each}" for each in variables), "--", *command)
+    assert "last=word" in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr
+    assert "The command holds a secret" in done.stderr
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_dry_run_shows_settings_that_only_sound_secret(platform):
+    plain = {"MAX_TOKEN_LEN": "40961", "PPO_MAX_TOKEN_LEN_PER_GPU": "32768", "EOS_TOKEN_ID": "151645"}
+    plain |= {"PAD_TOKEN": "endoftext", "PROMPT_KEY": "riddle"}
+    done = rlbake("submit", platform, IMAGE, "--dry-run", *(f"-e{name}={value}" for name, value in plain.items()))
+    assert [value for value in plain.values() if value not in done.stdout] == []
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
 def test_a_dry_run_needs_no_pushed_image_nor_a_gpu_count_and_shows_no_secret(platform):
     secrets = ["-e", "MINE", "-e", "HF_TOKEN=hunter2", "-e", "INDEX=https://me:hunter2@index.example"]
     secrets += ["-e", "REPOSITORY=https://hunter2@git.example", "-e", "WANDB_KEY=hunter2"]
@@ -208,7 +228,11 @@ def test_a_bad_patch_is_refused(platform, patch, words, tmp_path):
     ("platform", "patch"),
     [
         ("sagemaker", "Environment: {HF_TOKEN: hunter2}"),
+        ("sagemaker", "HyperParameters: {api_key: hunter2}"),
+        ("slurm", "export: ALL,HF_TOKEN=hunter2"),
+        ("kubernetes", "spec: {template: {spec: {initContainers: [{env: [{name: HF_TOKEN, value: hunter2}]}]}}}"),
         ("tractorun", "yt_operation_spec: {secure_vault: {a: hunter2}}"),
+        ("tractorun", "yt_task_spec: {environment: {HF_TOKEN: hunter2}}"),
     ],
 )
 def test_a_dry_run_shows_no_secret_from_a_patch(platform, patch, tmp_path):

@@ -16,7 +16,7 @@ from rlboot.specs.findings import refusal
 from rlboot.system import procfs
 from rlboot.system.processes import describe_exit
 from rlboot.util.lines import plain
-from rlboot.util.redaction import SECRET_NAME, redacted
+from rlboot.util.redaction import is_secret, quoted
 
 _SECONDS_TO_REACH_A_TRAINER, _SECONDS_ON_A_BUSY_MACHINE = 60, 180
 _IDLE_SECONDS = 3  # after a trainer, or the script's end: what sleeps this long is a server, or waits for one
@@ -34,9 +34,9 @@ class Trial:
     output: str  # its end, and that of each log of its Pythons' errors: a paragraph each, the last written last
 
     def quote(self, said: str) -> str:
-        own = {name: value for name, value in reading.assignments(self.job).items() if SECRET_NAME.search(name)}
-        given = {name: value for name, value in self.env.items() if value[:1] != "/" or SECRET_NAME.search(name)}
-        return redacted(said, {"given": given, "own": own})[:400]
+        own = {name: value for name, value in reading.assignments(self.job).items() if is_secret(name, value)}
+        given = {name: value for name, value in self.env.items() if value[:1] != "/" or is_secret(name, value)}
+        return quoted(said, {"given": given, "own": own})[:400]
 
 
 def run(job: Sequence[str], env: Mapping[str, str], history: History) -> Trial:

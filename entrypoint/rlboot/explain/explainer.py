@@ -10,6 +10,7 @@ from rlboot.explain.quotations import Samples
 from rlboot.explain.sieve import Sieve
 from rlboot.trainers import KINDS
 from rlboot.util.lines import plain
+from rlboot.util.redaction import redacted
 
 _TRACEBACK_BYTES = 64 * 1024
 
@@ -101,7 +102,7 @@ class Explainer:
         self._find_signs(text[start:], lowered[start:], present)
         if _VERDICT in present:
             for outcome, cause, sentence in _VERDICT_LINE.findall(text)[-1:]:
-                self._note_verdict(outcome.decode(), cause.decode(), sentence.decode(errors="replace"))
+                self._note_verdict(outcome.decode(), cause.decode(), redacted(sentence.decode(errors="replace")))
 
     def _mark_survived(self, *, everything: bool) -> None:
         for priority, finding in self._findings.items():

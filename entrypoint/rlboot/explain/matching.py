@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from rlboot.explain.causes import Sign
 from rlboot.explain.quotations import is_quotation, was_caught
+from rlboot.util.redaction import redacted
 
 _CONTEXT = 1000  # bytes on each side of a phrase that count as its line
 _LONGEST_EVIDENCE = 600
+_LONGEST_SECRET = 4000  # a presigned URL with a session's token
 _EXCEPTION = re.compile(
     rb"^(?:[^\n]{0,200}?pid=[^)\n]{0,80}\) )?((?!ray\.)[\w.]{1,200}(?:Error|Exception)\b(?::.*)?)$", re.M
 )
@@ -33,12 +35,19 @@ def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
             and not (sign.must_be_raised and was_caught(before))
             and not is_quotation(text[line_start : min(at, line_start + _CONTEXT)], before)
         ):
-            first = max(0, min(len(before) - _LONGEST_EVIDENCE // 2, len(line) - _LONGEST_EVIDENCE))
-            return Match(line[first : first + _LONGEST_EVIDENCE].strip(), end)
+            start = max(line_start, at - _LONGEST_SECRET)
+            return Match(_excerpt(text[start:at], text[start:end]), end)
     return None
+
+
+def _excerpt(before: bytes, line: bytes) -> str:
+    """Secrets are hidden first, since one that was cut in two would not be known."""
+    start, whole = (redacted(part.decode(errors="replace")) for part in (before, line))
+    first = max(0, min(len(start) - _LONGEST_EVIDENCE // 2, len(whole) - _LONGEST_EVIDENCE))
+    return whole[first : first + _LONGEST_EVIDENCE].strip()
 
 
 def first_exception(text: bytes) -> str | None:
     """The line that ends a traceback, skipping Ray's wrapper exceptions."""
     found = _EXCEPTION.search(text)
-    return found[1][:_LONGEST_EVIDENCE].decode(errors="replace") if found else None
+    return redacted(found[1].decode(errors="replace"))[:_LONGEST_EVIDENCE] if found else None

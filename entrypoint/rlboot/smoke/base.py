@@ -15,6 +15,7 @@ from rlboot.explain.explainer import explain_text
 from rlboot.system.processes import describe_exit
 from rlboot.util import console
 from rlboot.util.lines import plain
+from rlboot.util.redaction import redacted
 
 SECONDS_ALLOWED = 1800  # an engine may have to compile its kernels first
 _last_deadline = float("inf")
@@ -80,4 +81,4 @@ def answer_of(probe: str, *arguments: str) -> object:
 
 def _last_words(output: str) -> str:
     known, errors = explain_text(output), _ERROR.findall(output)
-    return (known.evidence if known else errors[0] if errors else output).strip().rpartition("\n")[2][:500]
+    return redacted((known.evidence if known else errors[0] if errors else output).strip().rpartition("\n")[2])[:500]

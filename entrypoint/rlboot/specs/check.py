@@ -7,6 +7,7 @@ from dataclasses import asdict
 from rlboot.specs.events import Checked
 from rlboot.specs.findings import NOT_CHECKED, PROBLEM, Finding, refusal
 from rlboot.specs.verdict import Outcome
+from rlboot.util.redaction import redacted, redacted_data
 from rlboot.util.wording import count
 
 COMMAND = "command"  # marks the finding that the job's program is missing
@@ -27,8 +28,8 @@ def exit_code(result: Checked, *, is_strict: bool = False) -> int:
 def describe(result: Checked, *, as_json: bool, is_strict: bool = False) -> str:
     if as_json:
         about = {"passed": not exit_code(result, is_strict=is_strict), "is_checked": result.is_checked}
-        return json.dumps({**about, "findings": [asdict(finding) for finding in result.findings]})
-    return "\n".join([*map(str, result.findings), _last_line(result)])
+        return json.dumps({**about, "findings": redacted_data([asdict(finding) for finding in result.findings])})
+    return redacted("\n".join([*map(str, result.findings), _last_line(result)]))
 
 
 def _last_line(result: Checked) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from rlboot.specs import folders
 from rlboot.specs.verdict import UsageError
+from rlboot.util.redaction import redacted
 
 ON = ("1", "true", "yes", "on")
 SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
@@ -172,7 +173,7 @@ class Settings:
 
 
 def _quoted(text: str) -> str:
-    return repr(re.sub(r"(?<=://).*@", "…@", text)[:40])  # a URI may have keys in it
+    return repr(redacted(text)[:40])
 
 
 def variable_of(setting: str) -> str:

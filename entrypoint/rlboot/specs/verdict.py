@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from rlboot.util.redaction import redacted
+
 DEADLINE = "deadline"  # the cause of a stop that rlboot decides itself
 
 
@@ -37,6 +39,11 @@ class Verdict:
     fix: str = ""
     cause: str | None = None
     evidence: str = ""
+
+    def __post_init__(self) -> None:
+        """It goes to other nodes, into the report, and to the platform."""
+        for text in ("message", "fix", "evidence"):
+            object.__setattr__(self, text, redacted(getattr(self, text)))
 
     @property
     def sentence(self) -> str:

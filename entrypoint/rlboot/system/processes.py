@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from rlboot.system import procfs
 from rlboot.system.procfs import Process, signal_groups
 from rlboot.util.lines import plain
+from rlboot.util.redaction import redacted
 
 TIMED_OUT = 124  # as `timeout` has it
 _PR_SET_CHILD_SUBREAPER = 36
@@ -156,4 +157,4 @@ def describe_exit(returncode: int) -> str:
 
 
 def last_lines(output: str) -> str:
-    return "\n".join(line[:300] for line in output.splitlines()[-_LINES_QUOTED:])
+    return "\n".join(redacted(line)[:300] for line in output.splitlines()[-_LINES_QUOTED:])

@@ -12,6 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from rlboot.util.log_copy import LogCopy
+from rlboot.util.redaction import redacted
 
 _PIECE = 64 * 1024
 _SECONDS_FOR_THE_COPY = 3
@@ -86,7 +87,7 @@ def say_now(message: str) -> None:
 
 
 def _labelled(message: str) -> str:
-    return "".join(f"rlboot: {line}\n" for line in message.splitlines())
+    return "".join(f"rlboot: {line}\n" for line in redacted(message).splitlines())
 
 
 def copy_to(path: Path) -> None:

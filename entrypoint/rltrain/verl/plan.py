@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
+from rlboot.util.redaction import redacted
 from rltrain.plan import Plan
 from rltrain.verl import defaults, notice, rehearsal, rules, scope, sizing
 from rltrain.verl.checkpoints import export, keeper, mirror, owner, resume
@@ -99,7 +100,7 @@ def _guarded(stage: Stage, run: VerlRun) -> Iterable[Finding]:
     try:
         yield from stage.apply(run)
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip()[-300:]}"
+        cause = f"{type(error).__name__}: {redacted(str(error)).strip()[-300:]}"
         message = f"rlboot's `{stage.name or 'rules'}` step failed: {cause}"
         yield problem(message, "Check the nodes' disks, and any setting that it names.", is_certain=stage.is_required)
 

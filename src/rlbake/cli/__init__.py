@@ -1,5 +1,6 @@
 """The `rlbake` command: one module for each subcommand, and the one place where errors are caught."""
 
+import io
 import signal
 import sys
 import traceback
@@ -86,7 +87,8 @@ def main() -> NoReturn:
 def _report(error: Exception, debug: _Debug) -> int:
     """Print the error, and return its exit code."""
     if isinstance(error, click.UsageError):
-        error.show()
+        error.show(usage := io.StringIO())
+        err.print(usage.getvalue(), end="")
         return BadInputError.exit_code
     if isinstance(error, click.Abort):
         say("Interrupted.")

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
 
 from rlbake.errors import BadInputError
 from rlbake.image import apt
 from rlbake.paths import read_text, user_path
+from rlboot.util.redaction import HIDDEN, redacted, secrets_in
 
 _PASSED_ON = re.compile(
     r"(?i:(http|https|all|no)_proxy)|CONDA_CHANNEL_ALIAS|RLBAKE_(APT|EFA)_MIRROR"
@@ -36,7 +36,6 @@ _FOR_THE_HUB = re.compile(r"HF_ENDPOINT|HF_HUB_(DISABLE_XET|\w+_TIMEOUT)|HF_XET_
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE")
 _CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]+-----[^-]+-----END [A-Z0-9 ]+-----")
 _LARGEST_SECRET = 500 * 1024  # BuildKit's
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 
 @dataclass(frozen=True)
@@ -77,12 +76,7 @@ class HostNetwork:
         return {name: folder / name for name in contents}
 
     def redact(self, text: str) -> str:
-        text = _URL_CREDENTIALS.sub("****", text)
-        for name, value in {**self.variables, **self.hub}.items():
-            passwords = [credentials.rpartition(":")[2] for credentials in _URL_CREDENTIALS.findall(value)]
-            for password in filter(None, [value] if name.endswith(("_PASSWORD", "_TOKEN")) else passwords):
-                text = text.replace(password, "****").replace(unquote(password), "****")
-        return text
+        return redacted(text, dict.fromkeys(secrets_in({**self.variables, **self.hub}), HIDDEN))
 
 
 def _hub(env: Mapping[str, str]) -> dict[str, str]:

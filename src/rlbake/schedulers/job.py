@@ -16,7 +16,6 @@ from rlboot.specs.verdict import UsageError
 RLBOOT = "/opt/rlbake/bin/rlboot"  # for a runtime that ignores the image's entrypoint
 
 _MAX_NAME_LENGTH = 52  # Kubernetes adds a suffix, and a host name has at most 63 characters
-_SECRET_NAME = re.compile(r"TOKEN($|_)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_(KEY|PAT)$", re.IGNORECASE)
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -65,10 +64,6 @@ def settings_in(variables: Mapping[str, str]) -> Settings:
 
 def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
-
-
-def is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or re.search(r"https?://[^/\s]+@|://[^/\s]+:[^/\s]+@", value))
 
 
 def fresh_name() -> str:

@@ -16,6 +16,7 @@ from rlbake.cluster.summary import read_report
 from rlbake.errors import RlbakeError, show
 from rlbake.schedulers.base import Advance, Handle, Scheduler, State, Status, UnknownJobError
 from rlbake.schedulers.folder import GrowingLog, copy_results
+from rlboot.util.redaction import redacted
 
 
 def detach(out: Path, run: Callable[[], int]) -> Handle:
@@ -42,7 +43,7 @@ def _ending(out: Path, run: Callable[[], int]) -> dict[str, object]:
     except Exception as error:  # nobody is there to read a traceback
         if isinstance(error, RlbakeError):
             show(error)
-        return {"exit_code": getattr(error, "exit_code", 1), "reason": str(error)}
+        return {"exit_code": getattr(error, "exit_code", 1), "reason": redacted(str(error))}
     return {
         "exit_code": exit_code,
         "reason": f"{report['message']} {report['fix']}".strip(),

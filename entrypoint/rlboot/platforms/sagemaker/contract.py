@@ -25,6 +25,7 @@ from rlboot.system.processes import Processes, last_lines
 from rlboot.system.resources import usable_cpus
 from rlboot.util.console import say
 from rlboot.util.files import save_or_warn
+from rlboot.util.redaction import redacted
 
 _SECONDS_TO_FETCH = 900
 _SECONDS_TO_INSTALL = 1800
@@ -69,7 +70,7 @@ class SageMaker(Contract):
             return
         path, jobs_own = ML / "output/failure", ""
         with suppress(OSError):
-            jobs_own = path.read_text(errors="replace").strip() if verdict.outcome == "failed" else ""
+            jobs_own = redacted(path.read_text(errors="replace").strip()) if verdict.outcome == "failed" else ""
         ours = f"{verdict.cause or verdict.outcome} (exit {verdict.exit_code}): {verdict.message}"
         parts = [jobs_own, ours] if not verdict.cause else [ours, jobs_own]
         save_or_warn(path, "\n".join(filter(None, [*parts, verdict.evidence[-500:], verdict.fix])) + "\n")

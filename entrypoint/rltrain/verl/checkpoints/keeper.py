@@ -11,6 +11,7 @@ from rlboot.specs.events import Saved, emit, has_notice
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
 from rlboot.system import uploads
 from rlboot.util.console import say_now
+from rlboot.util.redaction import redacted
 from rlboot.util.wording import gigabytes, listing
 from rltrain.verl.checkpoints import disk, mirror, owner, steps
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
@@ -203,4 +204,4 @@ def warn_on_error(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        say_now(f"warning: could not {action}: {str(error).strip()[-300:]}")
+        say_now(f"warning: could not {action}: {redacted(str(error)).strip()[-300:]}")

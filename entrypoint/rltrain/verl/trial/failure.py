@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.util.redaction import redacted
+from rlboot.util.redaction import quoted
 
 _NOT_THE_USERS = ("<", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _NO_GPU = re.compile(
@@ -30,7 +30,7 @@ class Failure:
     missing_module: str = ""
 
     def quoted(self, variables: Mapping[str, object]) -> str:
-        return redacted(self.error, variables)[:300].rstrip(".") + (f" ({self.place})" if self.place else "")
+        return quoted(self.error, variables)[:300].rstrip(".") + (f" ({self.place})" if self.place else "")
 
 
 def of(error: BaseException) -> Failure:

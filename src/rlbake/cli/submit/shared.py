@@ -17,10 +17,11 @@ from rlbake.errors import BadInputError
 from rlbake.instances import Hardware
 from rlbake.schedulers.base import Document, Plan
 from rlbake.schedulers.image import Launchable, launchable
-from rlbake.schedulers.job import JobSpec, fresh_name, is_secret
+from rlbake.schedulers.job import JobSpec, fresh_name
 from rlbake.schedulers.patch import merged, read_patch
 from rlboot.platforms.base import MOST_NODES
 from rlboot.specs.folders import CODE
+from rlboot.util.redaction import is_secret, redacted, redacted_data, secrets_in
 
 _GPUS_IN_A_DRY_RUN = 8
 
@@ -71,13 +72,18 @@ class SubmitArgs:
         variables = environment(self.env) | ({"RLBOOT_REHEARSE": "1"} if self.rehearse else {})
         variables |= values.restarts_as_a_variable(self.restarts)
         from_the_shell = {text.strip() for text in self.env if "=" not in text}
-        secrets = {name: value for name, value in variables.items() if name in from_the_shell or is_secret(name, value)}
+        secrets = {
+            name: value
+            for name, value in variables.items()
+            if name in from_the_shell or is_secret(name, value) or redacted(value) != value
+        }
         plain = {name: value for name, value in variables.items() if name not in secrets}
+        command = _as_shown(self.job, secrets) if self.dry_run else self.job
         if not (self.job or self.dry_run or variables.get("TRAIN_SCRIPT")):
             raise BadInputError("There is no job to run.", "Put its command last, as in `-- grpo.sh`.")
         if gpus is None:
             gpus = self._default_gpus() if image.vendor and not self.rehearse else 0
-        return JobSpec(self.name or fresh_name(), image, self.job, self.nodes, gpus, self.time_limit, plain, secrets)
+        return JobSpec(self.name or fresh_name(), image, command, self.nodes, gpus, self.time_limit, plain, secrets)
 
     def check(
         self,
@@ -89,7 +95,7 @@ class SubmitArgs:
         """`env` is what the platform adds to the job's own, and `mounts` where it puts files that the image lacks."""
         if self.checks_first and hardware and hardware.gpus and job.image.trainer and not self.rehearse:
             variables = {**(env or {}), **job.env, **job.secrets}
-            request = check.Request(job.image.local, job.command, job.nodes, hardware, variables)
+            request = check.Request(job.image.local, self.job, job.nodes, hardware, variables)
             near_the_code = [path for path in mounts if CODE.is_relative_to(path) or Path(path).is_relative_to(CODE)]
             check.before_submitting(request, mounts_its_code=bool(near_the_code))
 
@@ -113,6 +119,13 @@ class SubmitArgs:
             raise BadInputError("The number of GPUs per node is not set.", "Pass --gpus, or --rehearse to use none.")
         say(f"No --gpus was given, so the dry run assumes {_GPUS_IN_A_DRY_RUN} per node.")
         return _GPUS_IN_A_DRY_RUN
+
+
+def _as_shown(command: tuple[str, ...], secrets: Mapping[str, str]) -> tuple[str, ...]:
+    shown = tuple(redacted_data(command, secrets_in(secrets, whatever_the_name=True)))
+    if shown != command:
+        say("The command holds a secret, which is hidden here. A real job would show it to others: pass it with -e.")
+    return shown
 
 
 def flags(*, waits: bool) -> Callable[[Callable[..., int]], Callable[..., int]]:

@@ -11,6 +11,7 @@ from rlbake.schedulers.job import JobSpec
 from rlbake.schedulers.kubernetes import admission, manifests
 from rlbake.schedulers.kubernetes.job import KubernetesJob
 from rlbake.schedulers.kubernetes.kubectl import Kubectl, KubectlError
+from rlboot.util.redaction import redacted_data
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class KubernetesPlan:
     def text(self, document: Document) -> str:
         secrets = dict.fromkeys(self.job.secrets_with_a_token(), "")  # empty counts as unset, so it can be applied
         say(f"The Secret's values are left empty. Fill in {', '.join(secrets)} before you apply it.")
-        return manifests.as_yaml([*manifests.companions(self._checked(document), secrets), document])
+        return manifests.as_yaml([*manifests.companions(self._checked(document), secrets), redacted_data(document)])
 
     def submit(self, document: Document) -> tuple[Handle, str]:
         """Not `apply`, which would copy the Secret into an annotation, and change a job of the same name."""

@@ -12,11 +12,12 @@ from rlbake import aws
 from rlbake.cluster import files
 from rlbake.errors import RlbakeError
 from rlbake.schedulers.base import Advance, Document, Handle, Scheduler, State, Status, UnknownJobError
-from rlbake.schedulers.job import JobSpec, is_secret
+from rlbake.schedulers.job import JobSpec
 from rlbake.schedulers.sagemaker import limits
 from rlbake.schedulers.sagemaker.logs import Logs
 from rlbake.schedulers.sagemaker.request import with_its_time_limit
 from rlboot.specs.verdict import Outcome
+from rlboot.util.redaction import is_secret, redacted_data
 
 _WAITING = ("Pending", "Starting", "LaunchingMLInstances", "PreparingTrainingStack", "Interrupted", "Restarting")
 _DOWNLOADING = ("Downloading", "DownloadingTrainingImage")
@@ -37,7 +38,7 @@ class SageMakerPlan:
             name: "" if name in self.job.secrets or is_secret(name, value) else value
             for name, value in document.get("Environment", {}).items()
         }
-        return json.dumps(document | {"Environment": env} if env else document, indent=2) + "\n"
+        return json.dumps(redacted_data(document | {"Environment": env} if env else document), indent=2) + "\n"
 
     def submit(self, document: Document) -> tuple[Handle, str]:
         limits.enforce(document := with_its_time_limit(self.job, document))

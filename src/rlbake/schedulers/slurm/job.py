@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from shutil import which
@@ -15,6 +15,7 @@ from rlbake.schedulers.folder import GrowingLog, copy_results
 from rlbake.schedulers.job import JobSpec
 from rlbake.schedulers.slurm import script
 from rlboot.specs.verdict import Outcome
+from rlboot.util.redaction import redacted_data
 
 _ON_THE_LOGIN_NODE = "Run this on the cluster's login node."
 _SCRIPT = "job.sbatch"
@@ -34,11 +35,12 @@ class SlurmPlan:
         return script.directives(self.job, self.options)
 
     def text(self, document: Document) -> str:
-        return script.script(self.job, self.options, document)
+        options = replace(self.options, directives=redacted_data(self.options.directives))
+        return script.script(self.job, options, redacted_data(document))
 
     def submit(self, document: Document) -> tuple[Handle, str]:
         """Secrets go in sbatch's environment, which Slurm passes to the job, since others can read the script."""
-        text, out = self.text(document), self.options.out
+        text, out = script.script(self.job, self.options, document), self.options.out
         sbatch = require("sbatch", "Run this on the cluster's login node, or copy the output of --dry-run there.")
         out.mkdir(parents=True, exist_ok=True)
         (path := out / _SCRIPT).write_text(text)

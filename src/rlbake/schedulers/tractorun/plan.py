@@ -16,6 +16,7 @@ from rlbake.schedulers.base import Document, Handle
 from rlbake.schedulers.job import RLBOOT, JobSpec
 from rlbake.schedulers.patch import merged
 from rlboot.platforms.tractorun import VAULT_PREFIX
+from rlboot.util.redaction import redacted_data
 
 # YTsaurus's own defaults are one CPU and 512 MiB, on which Ray cannot start.
 _CPUS_PER_GPU = 8
@@ -45,7 +46,7 @@ class TractorunPlan:
     def text(self, document: Document) -> str:
         say(f"A real launch also puts {', '.join(self.job.secrets_with_a_token())} in the operation's vault.")
         document = merged(document, {name: {"secure_vault": None} for name in _checked(document)})
-        specs = [f"--{name.replace('_', '-')}={json.dumps(spec)}" for name, spec in document.items()]
+        specs = [f"--{name.replace('_', '-')}={json.dumps(redacted_data(spec))}" for name, spec in document.items()]
         return shlex.join(["tractorun", *specs, *self._arguments()]) + "\n"
 
     def submit(self, document: Document) -> tuple[Handle, str]:
