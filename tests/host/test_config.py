@@ -170,3 +170,9 @@ def test_a_job_with_no_image_is_refused_before_docker_is_used(tmp_path, command,
     done = rlbake(*command.split(), "--", "bash", "job.sh", cwd=tmp_path)
     assert done.returncode == 64
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("path", [r"C:\Users\me", r"D:\code", r"C:\temp"])
+def test_a_windows_path_in_double_quotes_is_explained(tmp_path, path):
+    (tmp_path / "rlbake.toml").write_text(f'src = "{path}"')
+    assert "Use single quotes" in rlbake("build", "--dry-run", cwd=tmp_path).stderr

@@ -1,9 +1,12 @@
 import pytest
 
-from rlbake.image import context
-from rlbake.image.extras import Extras
+from rlbake.image import context, targets
+from rlbake.image.extras import Extras, checkout, models
 from rlbake.image.extras.sources import select
 from rlbake.image.staged import CODE
+from support.programs import run
+
+TOKEN = "hf_" + "Fake0" * 7
 
 
 def tree(root, *names):
@@ -67,3 +70,66 @@ def test_shell_scripts_from_windows_are_named(tmp_path, capsys):
         (src / name).write_bytes(b"#!/bin/sh\r\n" if name == "launch" else b"N=2\r\n")
     staged(tmp_path / "context", src)
     assert "UTF-16: launch, vars.sh." in " ".join(capsys.readouterr().err.split())
+
+
+def warned(tmp_path, capsys):
+    staged(tmp_path / "context", tmp_path / "src")
+    return " ".join(capsys.readouterr().err.split())
+
+
+def test_further_homes_of_credentials_stay_out_and_their_neighbours_do_not(tmp_path):
+    tree(tmp_path, ".env-prod", ".env_local", ".env~", "rlbake.toml.bak", ".rlbake.toml.swp", ".netrc.old", ".s3cfg")
+    tree(tmp_path, ".config/gcloud/db", "deep/.config/gh/hosts.yml", ".azure/a", ".yt/token", ".boto", ".pgpass")
+    kept = [".config/ruff/ruff.toml", ".environment", "chat_history", "env.py", "gh/client.py"]
+    tree(tmp_path, ".condarc", ".bash_history", *kept)
+    assert [name for name in select(tmp_path).paths if (tmp_path / name).is_file()] == kept
+
+
+def test_the_config_in_use_stays_out_under_any_name(tmp_path):
+    kept = ["other/prod.toml", "preprod.toml", "prod.py"]
+    tree(tmp_path, "real.cfg", "prod.toml.bak", "prod.toml~", "prod copy.toml", "real.cfg.1", *kept)
+    (tmp_path / "prod.toml").symlink_to("real.cfg")
+    (tmp_path / "other/twin").write_text("real.cfg")
+    assert select(tmp_path, configs=[tmp_path / "prod.toml"]).paths == ["other", *kept]
+
+
+def test_an_empty_config_with_a_bare_name_takes_no_code_with_it(tmp_path):
+    tree(tmp_path, "train.py", "train_2.sh", "train.bak")
+    for name in ("train", "__init__.py"):
+        (tmp_path / name).touch()
+    assert select(tmp_path, configs=[tmp_path / "train"]).paths == ["__init__.py", "train.py", "train_2.sh"]
+
+
+def test_the_config_stays_out_of_a_model_and_of_verl(tmp_path):
+    both = tree(tmp_path / "both", "config.json", "model.safetensors", "prod.toml", "setup.py", "verl/__init__.py")
+    (both / "login").symlink_to(tree(tmp_path, ".netrc") / ".netrc")
+    extras = Extras(models=(models.parse(str(both)),), verl=checkout.parse(str(both)), configs=(both / "prod.toml",))
+    context.stage(targets.find("cuda"), extras, tmp_path / "context")
+    contents = [
+        path.read_text() for path in (tmp_path / "context/user").rglob("*") if path.is_file() and not path.is_symlink()
+    ]
+    assert contents.count("config.json") == 2
+    assert not {"prod.toml", ".netrc"} & {*contents}
+
+
+def test_a_file_with_a_token_is_named_and_not_quoted(tmp_path, capsys):
+    src = tree(tmp_path / "src", "train.py")
+    (src / "a.ipynb").write_text("x " * 100_000 + TOKEN)
+    (src / "b.ps1").write_text(f"$t = '{TOKEN}'", "utf-16")
+    (src / "c.sh").write_text("export WANDB_API_KEY=" + "fa4e" * 10)
+    (src / "d.yaml").write_text("db: postgres://me:hunter2@host/db")
+    (src / "e.py").write_text('api_key = os.environ["KEY"]\nhf_tokenizer = f"https://{user}:{password}@host"')
+    said = warned(tmp_path, capsys)
+    assert "a password: a.ipynb, b.ps1, c.sh, d.yaml. " in said
+    assert TOKEN not in said
+
+
+@pytest.mark.parametrize("repository", ["src", ".", None])
+def test_what_git_ignores_is_named_if_it_is_copied(tmp_path, capsys, repository):
+    src = tree(tmp_path / "src", "train.py", "conf/a.yaml", "conf/secrets.yaml", "é.log", "skipped.log")
+    tree(src, *(f"wandb/{number}" for number in range(9)))
+    (src / ".gitignore").write_text("secrets.yaml\n*.log\nwandb/\n")
+    (src / ".dockerignore").write_text("skipped.log")
+    if repository:
+        run("git", "init", tmp_path / repository)
+    assert "into the image: conf/secrets.yaml, wandb/, é.log. " in warned(tmp_path, capsys)

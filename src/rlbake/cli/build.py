@@ -59,6 +59,7 @@ def command(
         extras = Extras(
             pip=pip,
             src=src,
+            configs=config.files(),
             base=base,
             efa=efa,
             flash_attn=flash_attn,

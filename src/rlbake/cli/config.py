@@ -3,6 +3,7 @@
 The keys and their types are read from the commands themselves, so a new flag is a new key.
 """
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import chdir
@@ -25,7 +26,8 @@ HELP = "Take the flags' defaults from this file. [rlbake.toml]"
 _TOP_LEVEL = "build"
 _MAX_FILE_BYTES = 1024 * 1024
 _NOT_KEYS = ("config", "detach", "dry_run", "job")  # in a file, these would be forgotten and then surprise the user
-_BUILT = "rlbake.built"
+_BACKSLASHES = r"In double quotes, a backslash starts an escape. Use single quotes, as in src = 'C:\Users\me'."
+_BUILT, _IN_USE = "rlbake.built", "rlbake.config"
 
 
 class Command(click.Command):
@@ -62,6 +64,7 @@ def _apply_file(ctx: click.Context, chosen: str | None) -> None:
         return
     path = FILE if chosen is None else user_path(chosen)
     reader, content = _Reader(ctx), _read(path)
+    ctx.meta[_IN_USE] = path
     with chdir(path.absolute().parent):  # a path in the file is relative to the file
         ctx.meta[_BUILT] = reader.top_level(content)
     if reader.mistakes:
@@ -70,6 +73,11 @@ def _apply_file(ctx: click.Context, chosen: str | None) -> None:
     for name, value in reader.values.items():
         ctx.params[name] = value
         ctx.set_parameter_source(name, ParameterSource.DEFAULT_MAP)
+
+
+def files() -> tuple[Path, ...]:
+    """The file in use, and the one that would be without -c. Either may hold a secret."""
+    return tuple(path.absolute() for path in {click.get_current_context().meta.get(_IN_USE, FILE), FILE})
 
 
 def is_from_file(name: str) -> bool:
@@ -112,6 +120,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise BadInputError(f"Cannot read {path}: {error.strerror}.", "`rlbake init` writes such a file.") from error
     except (ValueError, RecursionError) as error:
         fix = 'Strings go in quotes, as in target = "cuda", and a list in [brackets].'
+        if re.search(r"Unescaped '\\'|Invalid hex value|Escaped character", str(error)):
+            fix = _BACKSLASHES
         raise BadInputError(f"{path} is not valid TOML: {error}.", fix) from error
 
 
@@ -162,7 +172,8 @@ class _Reader:
             try:
                 converted.append(param.type.convert(item, param, None))
             except (BadInputError, click.BadParameter) as error:
-                self.mistakes.append(f"{key}: {error}")
+                has_an_escape = not str(item).isprintable()  # as "C:\temp" has
+                self.mistakes.append(f"{key}: {error}" + f" {_BACKSLASHES}" * has_an_escape)
         return tuple(converted) if param.multiple else next(iter(converted), None)
 
 

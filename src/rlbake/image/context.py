@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from rlbake.console import say
 from rlbake.errors import BadInputError
 from rlbake.image import locks, render, staged, targets
-from rlbake.image.extras import Extras, sources
+from rlbake.image.extras import Extras, private, sources
 from rlbake.image.targets import Target
 from rlbake.paths import ROOT
 from rlboot.system import windows_text
@@ -28,21 +28,20 @@ def stage(target: Target, extras: Extras, context: Path) -> None:
     for lock in (*map(target.lock_path, locks.names(target)), *map(tools.lock_path, tools.locks)):
         _copy(ROOT / lock, context / lock)
     if extras.verl:
-        _stage_folder(extras.verl.folder, context / staged.VERL)
+        _stage_folder(extras.verl.folder, context / staged.VERL, extras.configs)
     if extras.flash_attn and (wheel := extras.flash_attn.file):
         _copy(wheel.resolve(), context / staged.WHEELS / wheel.name)
     for dataset in extras.datasets:
         for file in dataset.folder.iterdir():
             _copy(file, context / staged.DATA / dataset.name / file.name)
     for source, model, names in staged.copies(extras):
-        for name in names:  # in the Hub's cache, a model's files are all links
-            _link_or_copy(Path(model.folder or "", name).resolve(), context / source / name)
+        _stage_model(model.folder or Path(), names, context / source, extras.configs)
     stage_own(render.dockerfile(target, replace(extras, src=None)), context)
 
 
 def stage_code(extras: Extras, destination: Path) -> None:
     elsewhere = [*(model.folder for model in extras.models), extras.verl and extras.verl.folder]
-    _stage_folder(extras.src or Path(), destination, [folder for folder in elsewhere if folder])
+    _stage_folder(extras.src or Path(), destination, extras.configs, [folder for folder in elsewhere if folder])
 
 
 def include_code(code: Path, dockerfile: str, context: Path) -> None:
@@ -79,13 +78,26 @@ def digest(context: Path, below: str) -> str:
     return inputs.hexdigest()[:12]
 
 
-def _stage_folder(src: Path, destination: Path, baked_elsewhere: Iterable[Path] = ()) -> None:
-    selection = sources.select(src, baked_elsewhere)
+def _stage_model(folder: Path, names: Sequence[str], destination: Path, configs: Sequence[Path]) -> None:
+    files = {name: (folder / name).resolve() for name in names}  # in the Hub's cache, they are all links
+    left_out = [
+        name for name in names if any(private.is_private(path, configs) for path in (folder / name, files[name]))
+    ]
+    if left_out:
+        say(f"Left out of {folder} as private: {listing(left_out)}")
+    destination.mkdir(parents=True)
+    for name in (kept := [name for name in names if name not in left_out]):
+        _link_or_copy(files[name], destination / name)
+    private.warn_of_tokens(destination, kept, "Remove them from the model's folder")
+
+
+def _stage_folder(src: Path, destination: Path, configs: Sequence[Path], baked_elsewhere: Iterable[Path] = ()) -> None:
+    selection = sources.select(src, baked_elsewhere, configs)
     files = [src / name for name in selection.paths if (src / name).is_file()]
     size = decimal(sum(file.lstat().st_size for file in files))
     say(f"Copying {count(len(files), 'file')} ({size}) from {src}. A .dockerignore there leaves files out.")
     if selection.private:
-        say(f"Left out as private: {listing(selection.private)}")
+        say(f"Left out as private: {listing(selection.private, most=40)}")
     if selection.stray_links:
         say(
             f"These links point outside {src}, and will be broken in the image: {listing(selection.stray_links)}",
@@ -100,6 +112,9 @@ def _stage_folder(src: Path, destination: Path, baked_elsewhere: Iterable[Path] 
     destination.mkdir(parents=True)
     for name in selection.paths:
         _copy(src / name, destination / name)
+    copied = [str(file.relative_to(src)) for file in files if not file.is_symlink()]
+    private.warn_of_tokens(destination, copied, "List them in .dockerignore")
+    private.warn_of_what_git_ignores(src, copied)
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:

@@ -22,6 +22,7 @@ class Extras:
     verl: Checkout | None = None
     models: tuple[Model, ...] = ()
     datasets: tuple[Dataset, ...] = ()
+    configs: tuple[Path, ...] = ()  # rlbake's own settings, which stay out of all the above
 
     def __post_init__(self) -> None:
         paths = Counter([*(model.path for model in self.models), *(dataset.path for dataset in self.datasets)])

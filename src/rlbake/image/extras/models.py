@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
-from rlbake.image.extras.sources import is_private
+from rlbake.image.extras.private import is_private
 from rlbake.paths import plain_name, user_path
 from rlboot.util.wording import count
 

@@ -1,5 +1,6 @@
 """`--pip` and `--flash-attn`."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from rlbake.errors import BadInputError
 from rlbake.paths import user_path
 
 _URL_STARTS = ("git+", "https://", "http://")
+_FILE_ENDINGS = (".txt", ".in", ".lock", ".toml", ".cfg", ".yml", ".whl", ".tar.gz", ".tgz", ".zip")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ def requirement(given: str) -> str:
             "Give each package its own flag, as in --pip 'math-verify>=0.5' --pip 'NAME @ git+https://HOST/REPO'.",
         )
     refuse_credentials(url, "--pip")
-    if not url.scheme and text.lower().endswith((".txt", ".whl", ".tar.gz")):
+    # Packages have names such as ruamel.yaml too, so other endings count only if there is such a file.
+    if not url.scheme and (text.lower().endswith(_FILE_ENDINGS) or ("." in text and os.path.isfile(text))):  # noqa: PTH113
         raise BadInputError(f"--pip {text} names a file.", "Name each package, or give its URL.")
     return text
 

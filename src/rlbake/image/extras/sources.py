@@ -3,24 +3,17 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from docker.utils.fnmatch import fnmatchcase  # the SDK's own matcher ignores case, as Docker does not
 
 from rlbake.errors import BadInputError
+from rlbake.image.extras.private import is_private
 from rlbake.paths import read_text
 
-# Never copied, whatever .dockerignore says.
-_PRIVATE_NAME = re.compile(
-    r"\.(git|git-credentials|aws|ssh|docker|kube|huggingface|pypirc|envrc)|[._]netrc|\.env\..*|.*\.env"
-    r"|rlbake\.toml|pip\.(conf|ini)|uv\.toml|\.npmrc",  # these may hold a token, or an index's password
-    re.IGNORECASE,
-)
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[A-Za-z0-9+/]")
 _GLOB = re.compile(r"[][*?\\]")
-_MAX_KEY_FILE_BYTES = 32 * 1024
 # Left out unless .dockerignore asks for them.
 _IGNORED_BY_DEFAULT = [
     "runs",
@@ -41,7 +34,7 @@ class Selection:
     stray_links: list[str] = field(default_factory=list)  # they lead out of the folder, so they will dangle
 
 
-def select(src: Path, baked_elsewhere: Iterable[Path] = ()) -> Selection:
+def select(src: Path, baked_elsewhere: Iterable[Path] = (), configs: Sequence[Path] = ()) -> Selection:
     ignore_file, selection = src / ".dockerignore", Selection()
     try:
         own = read_text(ignore_file).splitlines() if ignore_file.is_file() else []
@@ -50,7 +43,7 @@ def select(src: Path, baked_elsewhere: Iterable[Path] = ()) -> Selection:
         ]
         inside = [path for path in map(Path.resolve, baked_elsewhere) if src.resolve() in path.parents]
         rules += [(False, str(path.relative_to(src.resolve()))) for path in inside if not _GLOB.search(str(path))]
-        _walk(src.resolve(), PurePosixPath(), rules, selection)
+        _walk(src.resolve(), PurePosixPath(), rules, configs, selection)
     except OSError as error:
         raise BadInputError(
             f"Cannot read {error.filename}: {error.strerror}.", f"Make it readable, or list it in {ignore_file}."
@@ -60,20 +53,22 @@ def select(src: Path, baked_elsewhere: Iterable[Path] = ()) -> Selection:
     return selection
 
 
-def _walk(root: Path, folder: PurePosixPath, rules: list[tuple[bool, str]], selection: Selection) -> None:
+def _walk(
+    root: Path, folder: PurePosixPath, rules: list[tuple[bool, str]], configs: Sequence[Path], selection: Selection
+) -> None:
     for path in sorted((root / folder).iterdir()):
         name = folder / path.name
         is_folder = path.is_dir() and not path.is_symlink()
         if _is_ignored(name, rules):
             has_exceptions = any(keeps and glob.startswith((f"{name}/", "*")) for keeps, glob in rules)
-            if is_folder and has_exceptions and not is_private(path):
-                _walk(root, name, rules, selection)
-        elif is_private(path):
+            if is_folder and has_exceptions and not is_private(path, configs):
+                _walk(root, name, rules, configs, selection)
+        elif is_private(path, configs):
             selection.private.append(str(name))
         else:
             selection.paths.append(str(name))
             if is_folder:
-                _walk(root, name, rules, selection)
+                _walk(root, name, rules, configs, selection)
             elif path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
                 selection.stray_links.append(str(name))
 
@@ -87,10 +82,3 @@ def _is_ignored(name: PurePosixPath, rules: list[tuple[bool, str]]) -> bool:
     """The last rule that matches the path, or a folder above it, decides."""
     places = [str(place) for place in (name, *name.parents[:-1])]
     return next((not keeps for keeps, glob in reversed(rules) if any(fnmatchcase(p, glob) for p in places)), False)
-
-
-def is_private(path: Path) -> bool:
-    if _PRIVATE_NAME.fullmatch(path.name):
-        return True
-    may_be_a_key = path.is_file() and path.suffix != ".py" and path.stat().st_size <= _MAX_KEY_FILE_BYTES
-    return may_be_a_key and bool(_PRIVATE_KEY.search(path.read_bytes()))
