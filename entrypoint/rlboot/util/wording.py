@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from rlboot.util.redaction import redacted
+
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
@@ -21,4 +23,4 @@ def gigabytes(size: float) -> str:
 
 def gist(error: BaseException) -> str:
     """The end of its message, without the traceback that Ray wraps around it."""
-    return str(getattr(error, "cause", error)).strip().rstrip(".")[-300:] or type(error).__name__
+    return redacted(str(getattr(error, "cause", error))).strip().rstrip(".")[-300:] or type(error).__name__
