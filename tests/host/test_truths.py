@@ -302,3 +302,47 @@ def test_a_million_rows_take_under_500_mb(tmp_path, flags):
     print(kilobytes := int(done.stdout.split()[-1]))
     assert "Converted 900,000 of 1,000,000 rows" in done.stderr
     assert kilobytes < 500_000
+
+
+@pytest.mark.parametrize(
+    ("cell", "answer"),
+    [
+        ("The answer is B", "B"),
+        ("x^2.", "x^2"),
+        (r"\$18.90", "18.90"),
+        ("2e+1", "2e+1"),
+        ("**18**", "18"),
+        ("2xy", "2xy"),
+    ],
+)
+def test_among_text_a_right_answer_earns_the_reward(tmp_path, cell, answer):
+    rows, _said = baked(tmp_path, "a.csv", table([ROWS[0], ("Q", cell), ("Q", "x+1")]))
+    assert earns(rows[0], answer)
+
+
+@pytest.mark.parametrize(
+    ("content", "own_reward", "words"),
+    [
+        (table([ROWS[0], ("Сколько", "1")]).encode("cp1251"), None, "read as Windows-1252"),
+        ("question,prompt,answer\n,Be nice.,1\n", None, "'question' is empty, so 'prompt' is used"),
+        ("question,answer,reward_model\nQ,1,mine\n", None, "'reward_model' is not used"),
+        ("instruction,input\nTranslate.,Hallo\n", "mine", "'input' reaches the reward, but the model never sees it"),
+    ],
+)
+def test_a_loss_is_named(tmp_path, content, own_reward, words):
+    assert words in baked(tmp_path, "a.csv", content, own_reward)[1]
+
+
+@pytest.mark.parametrize("odd", [{}, [1, "a"], {"a": [{"b": 1}, {"b": "x"}]}])
+def test_a_value_that_parquet_cannot_hold_becomes_json(tmp_path, odd):
+    rows, _said = baked(tmp_path, "a.jsonl", lines(*[{"prompt": "Q", "odd": odd}] * 2), "mine")
+    assert json.loads(rows[0]["extra_info"]["odd"]) == odd
+
+
+@pytest.mark.parametrize("extra", ["all.parquet", "metadata.json", "evaluation.jsonl"])
+def test_only_a_hub_sets_training_files_are_trained_on(tmp_path, extra):
+    held = {"sums_training.jsonl": lines(*AS_OBJECTS).encode(), "sums_test.jsonl": lines(*AS_OBJECTS[:2]).encode()}
+    with hub.serving({**held, extra: b"{}"}, tmp_path) as server:
+        done = rlbake("build", "--dry-run", "--dataset", "me/sums", env=server.env)
+    assert "4 rows to train on and 2 to test on" in done.stderr
+    assert f"not used: {extra}" in done.stderr

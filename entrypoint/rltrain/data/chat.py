@@ -12,22 +12,30 @@ from rltrain.data.records import CHATS, Record, plain_name
 Message = dict[str, Any]
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "observation": "tool"}
-_ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool")}
+_ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function", "ipython")}
 _A_LIST_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _FORM = 'Write it as [{"role": "user", "content": "…"}].'
+
+
+def is_a_list(value: object) -> bool:
+    return isinstance(value, list) or bool(isinstance(value, str) and _A_LIST_AS_TEXT.match(value))
 
 
 def prompt_in(record: Record, column: str) -> tuple[list[Message], str | None]:
     """Its messages, and the reply if the column is a whole conversation."""
     value = record.content[column]
-    if isinstance(value, str) and not _A_LIST_AS_TEXT.match(value):
+    if isinstance(value, str) and not is_a_list(value):
         return [{"role": "user", "content": record.checked(value, column)}], None
     if not isinstance(turns := parsed(value) if isinstance(value, str) else value, list):
         raise DataError(f"{record.where}: the {column} is neither text nor a list of messages.", _FORM)
     messages = [_message(turn, record, column) for turn in turns]
     if not any(each["role"] == "user" for each in messages):
         raise DataError(f"{record.where}: the {column} has no message from the user.", _FORM)
-    if messages[-1]["role"] == "assistant" and plain_name(column) in CHATS:
+    if (
+        messages[-1]["role"] == "assistant"
+        and messages[-1].keys() == {"role", "content"}
+        and plain_name(column) in CHATS
+    ):
         return messages[:-1], messages[-1]["content"]
     return messages, None
 

@@ -57,7 +57,7 @@ def read_text(path: Path) -> str:
 
 def _encoding(content: bytes, label: str) -> str:
     """Only the first bytes are weighed: further on, a √ would count against UTF-8. All must be valid, though."""
-    known = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    known = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
     if not (best := charset_normalizer.from_bytes(content, 1, 16, 1.0, known, preemptive_behaviour=False).best()):
         raise DataError(f"{label} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
     return best.encoding.replace("utf_8", "utf_8_sig")
@@ -69,7 +69,7 @@ def _unpacked(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def _text(path: Path, label: str) -> Iterator[IO[str]]:
+def _text(path: Path, label: str, account: Account) -> Iterator[IO[str]]:
     with _unpacked(path) as file:
         sample, lines = file.read(_SAMPLE_BYTES), 0
         for chunk in itertools.chain([sample], iter(lambda: file.read(_SAMPLE_BYTES), b"")):
@@ -78,8 +78,10 @@ def _text(path: Path, label: str) -> Iterator[IO[str]]:
         if file.tell() > len(sample):  # end it with a line, and not within a character
             sample = sample[: sample.rfind(b"\n\0") + 2] if b"\n\0" in sample else sample.rstrip(bytes(range(128, 256)))
         file.seek(0)
+        if (encoding := _encoding(sample, label)) == "cp1252" and (odd := re.search(rb"[\x80-\xff].{0,30}", sample)):
+            account.note("Text that is not UTF-8 is read as Windows-1252", f"{label}, {odd[0].decode(encoding)!r}")
         try:
-            yield io.TextIOWrapper(file, encoding := _encoding(sample, label), newline="")
+            yield io.TextIOWrapper(file, encoding, newline="")
         except UnicodeDecodeError as error:
             cause = (
                 f"{label} begins as {encoding}, but has bytes that are not, at {error.object[error.start :][:20]!r}."
@@ -96,7 +98,7 @@ def _enforce_limits(label: str, size: int, rows: int, unit: str = "rows") -> Non
 
 def _json(path: Path, label: str, account: Account) -> Iterator[Record]:
     """An object on each line, or one document: a list, or an object that holds one."""
-    with _text(path, label) as text:
+    with _text(path, label, account) as text:
         lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
         first = list(itertools.islice(lines, 2))
         if (
@@ -151,7 +153,7 @@ def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _separated(path: Path, label: str, account: Account) -> Iterator[Record]:
-    with _text(path, label) as text:
+    with _text(path, label, account) as text:
         yield from tables.from_text(text, label, account)
 
 

@@ -1,7 +1,7 @@
 """Download a data set's files from the Hugging Face Hub."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from rltrain.data.records import Record
 from rltrain.data.tasks import Task
 
 _HELD_OUT = ("test", "validation", "valid", "val", "dev", "eval")
-_SPLIT = re.compile(rf"(?:^|[-._/ ])(train|{'|'.join(_HELD_OUT)})(?=[-._/ \d])", re.IGNORECASE)
+_SPLIT = re.compile(rf"(?<![a-z])(train|{'|'.join(_HELD_OUT)})(?:ing|uation|set)?(?![a-z])", re.IGNORECASE)
 _NO_DATA = ("dataset_infos.json", "dataset_info.json", "dataset_dict.json", "state.json")
 _CONVERTED = "refs/convert/parquet"  # the Hub's own copy, as CONFIG/SPLIT/*.parquet
 
@@ -21,7 +21,9 @@ class NoSuchDataError(DataError):
     """The Hub answered, so it is the name that is wrong."""
 
 
-def fetch(name: str, revision: str | None = None, config: str | None = None) -> tuple[str, dict[str, Files]]:
+def fetch(
+    name: str, revision: str | None = None, config: str | None = None, report: Callable[[str], None] = print
+) -> tuple[str, dict[str, Files]]:
     """The commit that was read, and the files of each split."""
     import huggingface_hub as hub
 
@@ -29,7 +31,7 @@ def fetch(name: str, revision: str | None = None, config: str | None = None) -> 
         about = hub.dataset_info(name, revision=revision, files_metadata=True)
         if not (sizes := _data_files(about)) and not revision:
             sizes = _data_files(about := hub.dataset_info(name, revision=_CONVERTED, files_metadata=True))
-        splits = _splits(_choose(name, _configs(about, sorted(sizes)), config))
+        splits = _splits(_choose(name, _configs(about, sorted(sizes)), config), report)
         if sum(sizes[file] for paths in splits.values() for file in paths) > files.LARGEST_FILE:
             raise NoSuchDataError(f"{name} is over 1 GB.", "Mount data of that size, instead of baking it in.")
         return str(about.sha), {
@@ -90,10 +92,15 @@ def _choose(name: str, configs: dict[str, dict[str, list[str]]], asked: str | No
     raise NoSuchDataError(f"{name} has these configurations: {', '.join(configs)[:300]}.", fix)
 
 
-def _splits(config: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Where no split is called train, the first is trained on."""
-    train = next((split for split in config if split.startswith("train")), next(iter(config)))
+def _splits(config: dict[str, list[str]], report: Callable[[str], None]) -> dict[str, list[str]]:
+    train = min(
+        config, key=lambda split: (split != "train", not split.startswith("train"), split.startswith(_HELD_OUT))
+    )
     test = next((split for kind in _HELD_OUT for split in config if split.startswith(kind) and split != train), None)
+    if train.startswith(_HELD_OUT):
+        report(f"warning: there is no split to train on but {train}.")
+    if unused := [file for split in config.keys() - {train, test} for file in config[split]]:
+        report(f"warning: these files are not used: {', '.join(sorted(unused))[:300]}.")
     chosen = {"train": config[train], **({"test": config[test]} if test else {})}
     return {split: _of_one_kind(paths) for split, paths in chosen.items()}
 
@@ -106,7 +113,7 @@ def _of_one_kind(paths: list[str]) -> list[str]:
 
 
 def _split_of(file: str) -> str:
-    return found[1].lower() if (found := _SPLIT.search(file)) else "train"
+    return str(found[-1]).lower() if (found := _SPLIT.findall(file)) else "other"
 
 
 def _listed(value: Any) -> Iterable[Any]:

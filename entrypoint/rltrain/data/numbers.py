@@ -7,7 +7,7 @@ POINT, COMMA = ".", ","  # the decimal marks
 
 _CURRENCY = r"(?:\\?\$|[€£¥₹]|USD|EUR)"
 _DRESSED = re.compile(
-    rf"(?:(?:the )?(?:final )?answer(?: is)?:? *|= ?)?(?P<sign>[-+−–]?) ?{_CURRENCY}? ?(?P<minus>[-−]?)"  # noqa: RUF001
+    rf"(?:= ?)?(?P<sign>[-+−–]?) ?{_CURRENCY}? ?(?P<minus>[-−]?)"  # noqa: RUF001
     rf"(?P<digits>[0-9.,][0-9.,'’ \xa0\u202f\u2009]*?)(?P<power>e[-+]?[0-9]{{1,2}})? ?{_CURRENCY}?\.?",  # noqa: RUF001
     re.IGNORECASE,
 )
@@ -32,11 +32,13 @@ _NEVER = (
 )
 _NEVER_EARNED = re.compile("|".join(f"({pattern})" for pattern, _what, _fix in _NEVER), re.IGNORECASE)
 _WORD = r"[^\W\d_]+"
+_UNIT = r"st|nd|rd|th|[kcm][gml]|mph|lbs?|oz|ft|min|hrs?|sec|[ap]m|°[CF]?"
 _DISGUISED = re.compile(
-    rf"(?:{_WORD}[ :]+)*{_ONE_NUMBER}(?:[^\W\d_]{{2,}}|°[CF]?)?(?: {_WORD}[²³]?(?:/[a-z]+)?)*\.?"  # words or units
-    r"|[0-9]{1,2}-[a-z]{3}|[a-z]{3}-[0-9]{2}"  # what a spreadsheet makes of 1/2
+    rf"(?:{_WORD}[ :]+)*{_ONE_NUMBER}(?:{_UNIT})?(?: {_WORD}[²³]?(?:/[a-z]+)?)*\.?"  # words or units
+    r"|[$€£][0-9][^\\]*|[^\\]*[a-z]{2} [^\\]*[0-9]\."  # a price, or a sentence that ends in one
+    r"|[0-9]{1,2}-[a-z]{3}|[a-z]{3}-[0-9]{2}|[0-9]+/[0-9]+/[0-9]+"  # what a spreadsheet makes of 1/2
     rf"|[~≈]{_ONE_NUMBER}|\([0-9.]+\)|['\"]{_ONE_NUMBER}['\"]?"
-    r"|n/?a|none|null|tbd|todo|-?inf|[-?–—]+",  # noqa: RUF001
+    r"|n/?a|none|null|tbd|todo|-?inf|[-?.–—]+",  # noqa: RUF001
     re.IGNORECASE,
 )
 
@@ -51,6 +53,11 @@ def plain(text: str, mark: str = POINT) -> str | None:
     digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
     is_negative = (dressed["sign"] + dressed["minus"]).strip("+") and digits != "0"
     return f"-{digits}" if is_negative else digits
+
+
+def in_a_box(truth: str) -> str:
+    """As a model writes it in \\boxed{}: without AIME's padding or a bare dollar sign, and otherwise unchanged."""
+    return plain(truth) or truth if re.fullmatch(r"0[0-9]{1,2}|\$[0-9.,]+", truth) else truth
 
 
 def never_earned(text: str) -> tuple[str, str] | None:

@@ -2,12 +2,15 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rltrain.data import DataError, Row, chat, numbers, tasks
 from rltrain.data.records import ANSWERS, QUESTIONS, Account, Record, is_filled, plain_name
 
 _PROMPTS = ("prompt", *QUESTIONS, "input", "text")
+_PARTS_OF_A_PROMPT = ("input", "context", "passage", "choices", "options", "system")
+_TRUTH = ""  # stands for whichever column has the answer
 _VERLS = ("prompt", "data_source", "reward_model")
 _MATH = ("lighteval/MATH", tasks.MATH.hub_name, "HuggingFaceH4/MATH-500")
 _COMPARE_TEXT = ("math_dapo", "aime", "numina_", "hiyouga/geometry3k")  # how other sources that verl knows begin
@@ -16,32 +19,37 @@ _COMPARE_TEXT = ("math_dapo", "aime", "numina_", "hiyouga/geometry3k")  # how ot
 class OwnReward:
     def __init__(self, source: str) -> None:
         self._source = source
-        self._kinds: defaultdict[str, set[type]] = defaultdict(set)  # a parquet column has one type
+        # A parquet column has one type, down to each of its parts. These are the types seen, by column and place.
+        self._kinds: defaultdict[str, defaultdict[str, set[type]]] = defaultdict(lambda: defaultdict(set))
 
     def __str__(self) -> str:
         return f"Their data_source is {self._source!r}, and other columns are in extra_info. Give the job your reward"
 
     def survey(self, record: Record) -> None:
+        answered = _first_in(record, ANSWERS)
         for column, value in record.content.items() if record.columns else ():
-            if value is not None:
-                self._kinds[self._group(column)].add(float if type(value) is int else type(value))
+            for place, kind in _kinds_in(value):
+                self._kinds[_TRUTH if column == answered else column][place].add(kind)
 
     def row(self, record: Record, split: str, index: int, account: Account) -> Row:
         if not (asked := record.column_of(*_PROMPTS)):
             about = (
-                "Its prompt is empty"
-                if record.columns.keys() & _PROMPTS
-                else f"It has {', '.join(record.columns)[:200]}"
+                "Its prompt is empty" if _first_in(record, _PROMPTS) else f"It has {', '.join(record.columns)[:200]}"
             )
             raise DataError(f'{record.where} needs a "prompt". {about}.', "Name a column so, and fill it in every row.")
-        (messages, reply), answered = chat.prompt_in(record, asked), record.column_of(*ANSWERS)
-        rest = {column: self._uniform(record, column, account) for column in record.content if column != asked}
-        truth = rest.pop(answered) if answered else reply or (None if self._kinds.get("answer") else "")
+        record.note_stand_ins(account, (asked, _PROMPTS))
+        (messages, reply), answered = chat.prompt_in(record, asked), _first_in(record, ANSWERS)
+        truth = self._stored(record, answered, _TRUTH, account) if answered else reply
+        if truth is None and self._kinds[_TRUTH][""] <= {str}:
+            truth = ""
         rest = {
-            column: value for column, value in rest.items() if is_filled(value) or plain_name(column) not in ANSWERS
+            each: self._stored(record, each, each, account) for each in record.content if each not in (asked, answered)
         }
-        if isinstance(rest.get("extra_info"), dict):
+        for column in (each for each in rest if plain_name(each) in _PARTS_OF_A_PROMPT and is_filled(rest[each])):
+            account.note(f"The column {column!r} reaches the reward, but the model never sees it", record.where)
+        if isinstance(inner := rest.get("extra_info"), dict) and rest.keys().isdisjoint(inner):
             rest = rest.pop("extra_info") | rest
+        agent = record.first_of("agent_name")  # verl picks an agent loop by it
         return {
             "data_source": self._source,
             "prompt": messages,
@@ -50,18 +58,29 @@ class OwnReward:
                 "ground_truth": record.checked(truth, "answer") if isinstance(truth, str) else truth,
             },
             "extra_info": {"split": split, "index": index, **({"reply": reply} if reply and answered else {}), **rest},
-            **({"agent_name": rest["agent_name"]} if "agent_name" in rest else {}),  # verl picks an agent loop by it
+            **({"agent_name": agent} if agent else {}),
         }
 
-    def _uniform(self, record: Record, column: str, account: Account) -> Any:
-        value = record.content[column]
-        if len(self._kinds[self._group(column)]) < 2 or value is None or isinstance(value, str):
+    def _stored(self, record: Record, column: str, group: str, account: Account) -> Any:
+        value, kinds = record.content[column], self._kinds[group]
+        if value is None or isinstance(value, str) or all(len(each) < 2 for each in kinds.values()):
             return value
-        account.note(f"The column {column!r} has values of several types, so all are text", record.where)
+        account.note(f"The column {column!r} has no one type, so it is stored as JSON text", record.where)
         return json.dumps(value, default=str, ensure_ascii=False)
 
-    def _group(self, column: str) -> str:
-        return "answer" if plain_name(column) == "answer" else column
+
+def _first_in(record: Record, names: Sequence[str]) -> str | None:
+    return next((record.columns[name] for name in names if name in record.columns), None)
+
+
+def _kinds_in(value: Any, place: str = "") -> Iterator[tuple[str, type]]:
+    if value is not None:
+        yield place, float if type(value) is int else type(value)
+    if isinstance(value, dict):
+        yield from (each for key, item in value.items() for each in _kinds_in(item, f"{place}.{key}"))
+        yield from [(place, type(None))] * (not value)  # parquet has no empty object
+    elif isinstance(value, list | tuple):
+        yield from (each for item in value for each in _kinds_in(item, f"{place}[]"))
 
 
 class VerlsFormat:
@@ -73,7 +92,9 @@ class VerlsFormat:
 
     @staticmethod
     def fits(record: Record) -> bool:
-        return "reward_model" in record.columns
+        is_a_chat = chat.is_a_list(record.first_of("prompt"))
+        has_no_other_answer = "data_source" in record.columns and not _first_in(record, ANSWERS)
+        return "reward_model" in record.columns and (is_a_chat or has_no_other_answer)
 
     def survey(self, record: Record) -> None:
         """Each row stands for itself."""
@@ -108,6 +129,7 @@ def _earnable(record: Record, row: Row, account: Account) -> Any:
     if not (task or source == "math" or source.startswith(_COMPARE_TEXT)):
         return given
     truth = record.checked(given, "ground_truth") if isinstance(given, str) else ""
+    truth = numbers.in_a_box(truth)
     if type(given) in (int, float) or task is tasks.GSM8K:
         text = str(given).rpartition("####")[2].strip()
         truth = "" if numbers.never_earned(text) else numbers.plain(text) or ""

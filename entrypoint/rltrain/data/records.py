@@ -45,6 +45,13 @@ class Record:
     def first_of(self, *names: str) -> Any:
         return self.content[column] if (column := self.column_of(*names)) else None
 
+    def note_stand_ins(self, account: "Account", *choices: tuple[str | None, Sequence[str]]) -> None:
+        """Each choice is the column that was taken, and the names in their order."""
+        columns = self.columns
+        for taken, names in choices:
+            if taken and taken != (first := next(columns[name] for name in names if name in columns)):
+                account.note(f"The column {first!r} is empty, so {taken!r} is used", self.where)
+
     def checked(self, text: str, what: str) -> str:
         if found := _CONTROL.search(text):
             near = text[found.start() : found.start() + 8]

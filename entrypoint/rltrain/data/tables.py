@@ -37,7 +37,7 @@ def from_text(lines: Iterator[str], label: str, account: Account) -> Iterator[Re
 def from_workbook(book: Any, label: str, account: Account) -> Iterator[Record]:
     tops = {sheet.title: list(itertools.islice(_values(sheet), _ROWS_ABOVE_A_HEADER)) for sheet in book.worksheets}
     guesses = {(title, at): cells for title, top in tops.items() for at, cells in enumerate(top)}
-    if not (header := max(guesses, key=lambda guess: _likeness(guesses[guess], 0)[:2], default=None)):
+    if not (header := max(guesses, key=lambda guess: _likeness(guesses[guess], 0)[:4], default=None)):
         return
     title, at = header
     for (other, number), cells in guesses.items():
@@ -49,10 +49,13 @@ def from_workbook(book: Any, label: str, account: Account) -> Iterator[Record]:
 
 def _values(sheet: Any) -> Iterator[Cells]:
     """As Excel shows them: to 15 digits, and a percentage as one."""
+    from openpyxl.utils.escape import unescape
 
     def shown(cell: Any) -> Any:
         if type(cell.value) in (int, float) and cell.number_format.endswith("%"):
             return f"{100 * cell.value:.15g}%"
+        if isinstance(cell.value, str):
+            return unescape(cell.value)
         return float(f"{cell.value:.15g}") if isinstance(cell.value, float) else cell.value
 
     sheet.reset_dimensions()  # other programs than Excel state them wrongly
@@ -66,10 +69,10 @@ def _cells(line: str, separator: str) -> Cells:
 
 
 def _likeness(cells: Cells, at: int) -> tuple[int, ...]:
-    """To a header. Known names count most, and then having several cells, as a title does not."""
+    """To a header. That is the first row with a known name and several cells, which a title does not have."""
     names = {plain_name(cell) for cell in cells if is_filled(cell)}
     known = bool(names.intersection((*QUESTIONS, "input", "text"))) + bool(names.intersection(ANSWERS))
-    return known, min(len(names), 1 if known else 2), -at, len(names)
+    return known > 0 and len(names) > 1, known > 0, len(names) > 1 or known > 0, bool(names), -at, known, len(names)
 
 
 def _rows(lines: Iterable[str], above: int, separator: str, label: str) -> Iterator[tuple[int, Cells]]:
@@ -93,7 +96,7 @@ def _is_several_rows(cells: Cells, separator: str, last_cells: set[str]) -> bool
         return False
     ends = [row[-1] for row in rows]
     is_like_a_column = all(re.fullmatch(r"-?[\d.]+", end) or end in last_cells or end == ends[-1] for end in ends)
-    splits_a_number = len(rows) == 2 and all(row[-2][-1:].isdigit() for row in rows[:1])  # as in 1,000
+    splits_a_number = len(rows) == 2 and re.search(r"[0-9],[0-9]{3}$", separator.join(rows[0]))
     return separator == "\t" or (is_like_a_column and not splits_a_number)
 
 

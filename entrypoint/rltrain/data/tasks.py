@@ -16,7 +16,10 @@ __all__ = ["GSM8K", "MATH", "SPLITS", "TASKS", "Maths", "Row", "Task", "write"]
 _MAX_WORDS = 3  # a reward that compares text would never be earned for a sentence
 _LONGEST_NUMBER = 290  # verl reads a response's last 300 characters
 _OWN_REWARD = "For a reward of your own, pass --own-reward."
-_IN_MATH_MODE = re.compile(r"\$\$?([^$]+)\$\$?\.?|\\\((.+)\\\)\.?")
+_IS_ALGEBRA = re.compile(r"\\|e[-+]")  # as in \$18.90 or 2e+1, which that reward takes as they are
+_LEAD_IN = re.compile(r"(the )?(final )?answer( is:?|:) +", re.IGNORECASE)
+_FULL_WIDTH = {0xFF10 + digit: str(digit) for digit in range(10)} | dict.fromkeys(map(ord, "\u200b\ufeff"), "")
+_WRAPPED = re.compile(r"\$\$?([^$]+)\$\$?\.?|\\\((.+)\\\)\.?|\*\*([^*]+)\*\*\.?")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Maths:
 
     def __init__(self, task: Task | None = None) -> None:
         self._given, self._first_text = task, ""
+        self._rows = self._texts = 0
         self._marks: dict[str, set[str]] = {}  # for each separator, the decimal marks that some cell cannot do without
 
     @property
@@ -60,17 +64,19 @@ class Maths:
         return self._given or (MATH if self._first_text else GSM8K)
 
     def __str__(self) -> str:
-        why = f"the answer in {self._first_text} is not a number" if self._first_text else "every answer is a number"
+        others = f", as with {self._texts - 1:,} of the other {self._rows - 1:,} rows"
+        why = f"the answer in {self._first_text} is not a number{others}" if self._texts else "every answer is a number"
         return f"They get verl's reward for {self.task.hub_name}" + f", since {why}" * (not self._given)
 
     def survey(self, record: Record) -> None:
-        if not isinstance(answer := record.first_of(*ANSWERS) or _reply(record), str):
+        self._rows += 1
+        if not isinstance(answer := record.first_of(*ANSWERS) if record.column_of(*ANSWERS) else _reply(record), str):
             return
         final = _final(answer)
         if len(marks := [mark for mark in (POINT, COMMA) if numbers.plain(final, mark)]) == 1:
             self._marks.setdefault(record.separator, set()).update(marks)
-        if not (marks or self._first_text or numbers.never_earned(final) or numbers.is_disguised(final)):
-            self._first_text = record.where
+        if not (marks or numbers.never_earned(final) or numbers.is_disguised(final)):
+            self._first_text, self._texts = self._first_text or record.where, self._texts + 1
 
     def row(self, record: Record, split: str, index: int, account: Account) -> Row:
         asked, answered = record.column_of(*QUESTIONS), record.column_of(*ANSWERS)
@@ -82,6 +88,7 @@ class Maths:
         for column, cell in record.content.items() if len(record.content) > 2 else ():
             if column not in (asked, answered) and is_filled(cell):
                 account.note(f"The column {column!r} is not used, and the model never sees it", record.where)
+        record.note_stand_ins(account, (asked, QUESTIONS), (answered, ANSWERS))
         if reply and answered:
             account.note(f"The last reply in {asked!r} is not used", record.where)
         last = next(each for each in reversed(messages) if each["role"] == "user")
@@ -102,7 +109,8 @@ class Maths:
 
         if task is MATH and "\\boxed" in answer:
             truth = _boxed(answer)
-            truth = str(int(truth)) if truth and re.fullmatch("0[0-9]{2}", truth) else truth  # as AIME pads them
+            if truth and truth != (truth := numbers.in_a_box(truth)):
+                account.note("An answer is read as a plain number", f"{record.where}, as {truth[:40]}")
         elif fault := numbers.never_earned(final):
             raise refusal(f", which {fault[0]}", fault[1])
         elif not (mark := POINT if is_typed else self._mark(record.separator, final)):
@@ -110,12 +118,12 @@ class Maths:
             raise refusal(
                 f", which in a file with semicolons may be {readings}", "Save it with commas and decimal points."
             )
-        elif truth := numbers.plain(final, mark):
+        elif truth := None if task is MATH and _IS_ALGEBRA.search(final) else numbers.plain(final, mark):
             if truth != final:
                 account.note("An answer is read as a plain number", f"{record.where}, {final[:40]!r} as {truth[:40]}")
         elif task is MATH and not _is_prose(final):
             truth = final
-            if numbers.is_disguised(final):
+            if numbers.is_disguised(final) or numbers.plain(final, COMMA):
                 account.note("An answer earns the reward only word for word", f"{record.where}, {final[:40]!r}")
         if not (truth and can_be_earned(task, truth)):
             raise refusal("", f"End it with {task.expected_ending}. {_OWN_REWARD}")
@@ -124,7 +132,7 @@ class Maths:
     def _mark(self, separator: str, final: str) -> str | None:
         """None if the cell could be read either way. Spreadsheets use semicolons where the decimal mark is a comma."""
         marks = self._marks.get(separator, set())
-        if marks == {COMMA} and (separator == ";" or (separator in ("\t", "|") and not self._first_text)):
+        if marks == {COMMA} and separator in (";", "\t", "|") and not self._texts:  # among text, 2,3 may be a list
             return COMMA
         readings = {numbers.plain(final, mark) for mark in (POINT, COMMA)} - {None} if separator == ";" else ()
         return None if len(readings) > 1 and marks != {POINT} else POINT
@@ -134,7 +142,7 @@ def can_be_earned(task: Task, truth: str) -> bool:
     """Whether verl's reward finds that text again, in a response that gives it as the instruction asks."""
     if task is GSM8K:
         return numbers.plain(truth) == truth and len(truth) <= _LONGEST_NUMBER
-    return bool(truth.strip()) and _boxed(f"\\boxed{{{truth}}}") == truth
+    return bool(truth.strip()) and numbers.in_a_box(truth) == truth and _boxed(f"\\boxed{{{truth}}}") == truth
 
 
 def write(splits: Mapping[str, Iterable[Row]], folder: Path) -> None:
@@ -171,8 +179,12 @@ def _as_text(value: object, record: Record) -> str:
 
 
 def _final(answer: str) -> str:
-    final = answer.rpartition("####")[2].strip() or answer.strip()
-    return (inner[1] or inner[2]).strip() if (inner := _IN_MATH_MODE.fullmatch(final)) else final
+    """Without what only presents it: a lead-in, bold type, a full stop, or LaTeX's math mode."""
+    final = (answer.rpartition("####")[2].strip() or answer.strip()).translate(_FULL_WIDTH)
+    final = final[lead.end() :] if (lead := _LEAD_IN.match(final)) else final
+    if " " not in final and final.count(".") == 1 and len(final) > 1:
+        final = final.removesuffix(".")
+    return inner[inner.lastindex or 0].strip() if (inner := _WRAPPED.fullmatch(final)) else final
 
 
 def _is_prose(final: str) -> bool:

@@ -52,7 +52,7 @@ def _unearned(run: VerlRun, table: Table) -> Iterator[tuple[int, str]]:
 def _earns(module: Path, as_json: str) -> bool:
     """A model writes 7, and not 007 or $7."""
     truth = json.loads(as_json)
-    answer = numbers.plain(str(truth)) if module.stem == "gsm8k" else truth
+    answer = numbers.plain(str(truth)) if module.stem == "gsm8k" else numbers.in_a_box(str(truth))
     try:
         result = _reward_in(module)(_RESPONSES[module.stem].format(answer), truth)
     except (AttributeError, TypeError):  # it is no text

@@ -73,17 +73,18 @@ def earnings(
     def score(row: Mapping[str, Any], response: str) -> float:
         truth, extra = row["reward_model"]["ground_truth"], {**(row.get("extra_info") or {}), **added}
         values = dict(zip(KEYWORDS, (row["data_source"], response.format(truth), truth, extra), strict=True))
-        with suppress(Exception):  # `attempt` has told of errors
+        with suppress(Exception):
             result: Any = _call(partial(function, **values, **own), reward)
             return float(result["score"] if isinstance(result, dict) else result)
-        return math.nan
+        return -math.inf
 
     if not _reads_the_truth(function):
         return
     for number, row in enumerate(rows_of(table, "data_source", "reward_model", "extra_info"), 1):
         if isinstance(truth := row["reward_model"]["ground_truth"], str | int | float) and truth != "":
+            scores = (score(row, response) for response in (RIGHT, *_OTHER_FORMS))
             wrong = score(row, WRONG)
-            is_unearned = all(score(row, response) <= wrong < 1 for response in (RIGHT, *_OTHER_FORMS))
+            is_unearned = not any(each > wrong or each >= 1 for each in scores)
             found = Earnings(found.tried + 1, found.unearned + (number,) * is_unearned)
         if time.monotonic() > deadline:
             break

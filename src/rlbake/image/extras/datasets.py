@@ -40,7 +40,7 @@ class Public:
 
     def prepare(self, folder: Path, *, own_reward: bool = False) -> Dataset:
         try:
-            commit, splits = hub.fetch(self.hub_name, self.revision, self.config)
+            commit, splits = hub.fetch(self.hub_name, self.revision, self.config, say)
         except DataError as error:
             kind = BadInputError if isinstance(error, hub.NoSuchDataError) and not self.task else RlbakeError
             raise kind(error.cause, error.fix) from error
@@ -63,13 +63,13 @@ class Local:
 def parse(given: str) -> Public | Local:
     text = given.strip()
     for name, task in TASKS.items():
-        if text.lower() in (name, task.hub_name.lower()):
-            return Public(name, task.hub_name, task.hub_config, task=task)
+        if text.lower().partition("@")[0] in (name, task.hub_name.lower()):
+            return Public(name, task.hub_name, task.hub_config, text.partition("@")[2] or None, task)
     path = user_path(text).absolute()
     if text and path.is_file() and files.kind_of(path) in files.READERS:
         return Local(plain_name(Path(re.sub(r"(?i)\.gz$", "", path.name)).stem), path, None)
     if text and (train := files.split_in(path, "train")):
-        tests = (files.split_in(path, name) for name in ("test", "validation", "val", "dev"))
+        tests = (files.split_in(path, name) for name in ("test", "validation", "val", "dev", "valid", "eval"))
         return Local(plain_name(path.resolve().name), train, next(filter(None, tests), None))
     on_the_hub = _ID.fullmatch(re.sub(r"^(https://huggingface\.co|hf:/)/datasets/", "", text).rstrip("/"))
     if on_the_hub and not (path.exists() or files.kind_of(path) in files.READERS):
