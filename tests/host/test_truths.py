@@ -74,6 +74,7 @@ AS_OBJECTS = [dict(zip(ROWS[0], row, strict=True)) for row in ROWS[1:]]
 ORDINARY = {
     "title.csv": table([("My problems, v2",), (), ("", ""), *ROWS]),
     "title-with-a-quote.csv": '"Question bank\n' + table(ROWS, ";"),
+    "total.csv": table([*ROWS, ("Total", "12")]),
     "hint.csv": "sep=;\r\n" + table(ROWS, ";"),
     "bars.txt": table(ROWS, "|"),
     "two-files.csv": table(ROWS[:3]) + "\ufeff" + table([ROWS[0], *ROWS[3:]]),
@@ -124,6 +125,8 @@ def test_a_number_is_read_as_the_file_means_it_and_switches_no_reward(tmp_path, 
         "01101",
         "0.30000000000000004",
         "(5)",
+        "3-",
+        "7 (approx.)",
     ],
 )
 def test_a_number_in_disguise_is_refused_by_its_line(tmp_path, cell):

@@ -38,6 +38,7 @@ _DISGUISED = re.compile(
     r"|[$€£][0-9][^\\]*|[^\\]*[a-z]{2} [^\\]*[0-9]\."  # a price, or a sentence that ends in one
     r"|[0-9]{1,2}-[a-z]{3}|[a-z]{3}-[0-9]{2}|[0-9]+/[0-9]+/[0-9]+"  # what a spreadsheet makes of 1/2
     rf"|[~≈]{_ONE_NUMBER}|\([0-9.]+\)|['\"]{_ONE_NUMBER}['\"]?"
+    r"|[0-9.,]+(?:[-*]| \([^\W\d_][\w .]+\))"  # a minus behind it, a footnote or a remark
     r"|n/?a|none|null|tbd|todo|-?inf|[-?.–—]+",  # noqa: RUF001
     re.IGNORECASE,
 )

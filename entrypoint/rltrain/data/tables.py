@@ -16,6 +16,7 @@ _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_A_HEADER = 100
 _LARGEST_CELL = 16 * 1024 * 1024
 _VALUES_REMEMBERED = 1000
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _QUOTE_IT = 'Put quotes around the whole cell, and write a quote inside it as "".'
 
 
@@ -119,5 +120,7 @@ def _records(
             raise DataError(f"{where} has more cells than the header.", fix)
         if filled and plain_name(filled[0]) == repeated[0] and list(map(plain_name, filled)) == repeated:
             account.note("A repeated header is left out", where)
+        elif len(filled) > 1 and _TOTAL.fullmatch(str(filled[0])) and re.fullmatch(r"[-\d.,]+", str(filled[-1])):
+            account.note("A row of totals is left out", where)
         elif filled:
             yield Record(where, dict(zip(names, cells, strict=False)), separator)
