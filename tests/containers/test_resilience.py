@@ -155,6 +155,7 @@ def test_new_nodes_resume_from_the_last_step_that_is_intact_in_s3(cuda, tmp_path
             between.stall_at = re.compile(rb"PUT \S+global_step_6/actor/optim\S+rank_1")
             cluster.start_all(*job[:2], "trainer.total_training_steps=99", job[3], env=env)
             assert between.has_stalled.wait(900)
+            eventually(lambda: store.names(f"{URI}/checkpoints/global_step_6"))
             docker("kill", cluster.name(0), cluster.name(1))
         shard = f"{URI}/checkpoints/global_step_4/actor/optim_world_size_2_rank_1.pt"
         (content := bytearray(store.get(shard)))[len(content) // 2] ^= 1
