@@ -9,7 +9,7 @@ from docker.models.containers import Container
 from rlbake import daemon
 from rlbake.cluster import run as local
 from rlbake.cluster.plan import Request
-from support.cluster import docker, nodes_marked
+from support.cluster import Cluster, docker, nodes_marked
 from support.programs import RLBAKE, eventually, rlbake
 
 pytestmark = pytest.mark.docker
@@ -135,3 +135,39 @@ def test_a_running_job_keeps_its_folder_to_itself_and_two_stops_end_it_with_143(
     assert "Another run is using" in second.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["checkpoints", "logs", "model", "report.json"]
     assert (tmp_path / "checkpoints/last").exists()
+
+
+WAITS_ONCE = """
+import os, ray, time
+ray.init()
+print("ATTEMPT", os.environ["RLBOOT_ATTEMPT"], "on", len(ray.nodes()), "of", os.environ["RLBOOT_NODES"], flush=True)
+time.sleep(999 * (os.environ["RLBOOT_ATTEMPT"] == "1"))
+"""
+
+
+@pytest.mark.long
+def test_a_worker_that_is_removed_is_made_anew(slim, tmp_path):
+    flags = ["--nodes=2", "--offline", "--restarts=1", f"--out={tmp_path}", f"--env=MARK={tmp_path}"]
+    with subprocess.Popen(
+        [*RLBAKE, "run", slim, *flags, "--", "python", "-c", WAITS_ONCE], stdout=subprocess.PIPE
+    ) as job:
+        assert any(b"ATTEMPT 1 on 2" in line for line in job.stdout)
+        names = {docker("inspect", "-f{{.Config.Hostname}}", node): node for node in nodes_marked(tmp_path)}
+        docker("rm", "--force", "--volumes", names["node-1"])
+        assert b"ATTEMPT 2 on 2" in job.stdout.read()
+    assert job.returncode == 0
+    assert not nodes_marked(tmp_path)
+
+
+@pytest.mark.long
+def test_ray_goes_on_with_fewer_nodes_and_turns_a_latecomer_away(slim):
+    env = {"RLBOOT_RESTARTS": 1, "RLBOOT_MIN_NODES": 2, "RLBOOT_JOIN_TIMEOUT": 20}
+    with Cluster(slim) as cluster:
+        cluster.start_all("python", "-c", f"{WAITS_ONCE}time.sleep(15)", env=env)
+        cluster.await_log(0, "ATTEMPT 1 on 3 of 3", 300)
+        docker("kill", cluster.name(1))
+        cluster.await_log(0, "going on with 2 nodes")
+        docker("start", cluster.name(1))
+        assert cluster.exit_codes() == [0, 69, 0]
+        assert "ATTEMPT 2 on 2 of 2" in cluster.log(0)
+        assert "gone on without rank 1" in cluster.log(1)
