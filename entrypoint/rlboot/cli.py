@@ -111,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     made["check"].add_argument("--only-trainers", action="store_true", help="run no command that may be anything else")
     made["discover"].add_argument("--root", type=Path, default="/", metavar="DIR", help="read platform files under DIR")
     made["discover"].add_argument("--hostname", metavar="NAME", help="act as the host with this name")
-    made["explain"].add_argument("log", metavar="LOG", help="a file, which may be gzipped, or - for standard input")
+    made["explain"].add_argument("log", metavar="LOG", help="a file or an archive, or - for standard input")
     made["smoke"].add_argument("--tier", type=str.lower, choices=smoke.TIERS, default="static", help="[static]")
     return parser
 

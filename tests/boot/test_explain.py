@@ -1,9 +1,14 @@
 import asyncio
+import bz2
 import gzip
+import io
 import json
+import lzma
 import os
 import random
 import sys
+import tarfile
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -14,6 +19,7 @@ from rlboot.explain.causes import CAUSES
 from rlboot.explain.explainer import Explainer
 from rlboot.explain.logfile import explain_file
 from rlboot.explain.sieve import Sieve
+from support.nodes import Nodes
 from support.programs import rlbake, rlboot, run
 
 ACTOR = "\x1b[36m(WorkerDict pid=7, ip=192.0.2.2)\x1b[0m "
@@ -55,11 +61,32 @@ LINES = {
     "network-interface": "RuntimeError: Gloo connectFullMesh failed with no error",
     "reward-error": "ray.exceptions.RayTaskError(KeyError): ray::RewardLoopWorker.compute_score() (pid=9)",
     "unschedulable": "ValueError: Total available GPUs 8.0 is less than total desired GPUs 16",
+    "driver-mismatch": "Failed to initialize NVML: Driver/library version mismatch",
+    "fabric-manager": "RuntimeError: cudaGetDeviceCount() failed. Error 802: system not yet initialized",
+    "pod-evicted": "Message: The node was low on resource: memory.",
+    "time-limit": "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***",
+    "missing-library": "ImportError: libcudart.so.12: cannot open shared object file: No such file or directory",
+    "no-compiler": "RuntimeError: Failed to find C compiler.",
+    "model-unsupported": "ValueError: Model architectures ['Mine'] are not supported for now.",
+    "dataset-columns": "KeyError: 'reward_model'",
+    "no-chat-template": "ValueError: Cannot use chat template functions because tokenizer.chat_template is not set",
+    "gpu-assignment": "NCCL WARN Duplicate GPU detected : rank 5 and rank 4 both on CUDA device 7000",
+    "gpu-busy": "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable",
+    "gpu-peer-access": "NCCL WARN Cuda failure 'peer access is not supported between these two devices'",
+    "cuda-ipc-denied": "OSError: pidfd_getfd: Operation not permitted",
+    "expandable-segments": "AssertionError: Expandable segments are not compatible with memory pool.",
+    "nan-probabilities": "RuntimeError: probability tensor contains either `inf`, `nan` or element < 0",
+    "cuda-illegal-access": "RuntimeError: Triton Error [CUDA]: an illegal memory access was encountered",
+    "cuda-assert": "Indexing.cu:9: select: block: [4,0,0], thread: [2,0,0] Assertion `index < size` failed.",
+    "socket-path-too-long": "OSError: AF_UNIX path length cannot exceed 107 bytes: '/long/sockets/raylet'",
+    "working-dir-too-large": "ValueError: Package size (900.00MiB) exceeds the maximum size of 512.00MiB.",
+    "fabric-setup": "NCCL WARN Call to ibv_modify_qp failed with error Invalid argument",
     "node-lost": "The actor is dead because its node has died.",
     "server-unreachable": "ConnectionError: The vLLM server can't be reached at http://a:8000 after 240.0 seconds.",
     "fabric-error": "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4791> with status=12 opcode=0 vendor err 129",
     "collective-timeout": "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)",
     "head-unreachable": NO_GCS,
+    "ray-start-failed": "Exception: The current node timed out during startup.",
     "no-conda": "launch/conda.sh: line 5: conda: command not found",
     "no-slurm": "run.sh: 7: srun: not found",
 }
@@ -88,6 +115,12 @@ HARMLESS = [
     f"Traceback (most recent call last):\n{LINES['missing-module']}\n{STEP}",
     f"{NO_GCS}\nConnected to Ray cluster.",
     f"{OOM}\n{FINISH}",
+    "[memory_saver] CUDA_ERROR_OUT_OF_MEMORY (may not be an issue)",
+    "NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file: No such file or directory",
+    "NCCL INFO Call to ibv_modify_qp failed with 22, retrying",
+    "UserWarning: The memory capacity is unbalanced.",
+    "NCCL WARN NET/OFI Couldn't open a domain, and falls back to sockets",
+    "ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.",
 ]
 
 
@@ -215,6 +248,108 @@ def test_rlboots_own_verdict_beats_what_the_job_said_as_it_died():
     assert found.evidence == "Lost node 2 (algo-3)."
 
 
+MISTAKE = "KeyError: 'answer'"
+MY_FRAME = 'File "/code/reward.py", line 12, in parse'
+TRACEBACK = [
+    "Traceback (most recent call last):",
+    f"  {MY_FRAME}",
+    "    return row[name]",
+    '  File "/v/lib/python3.11/site-packages/pandas/frame.py", line 3, in __getitem__',
+    "    raise KeyError(key)",
+]
+DEAD_ACTOR = "ray.exceptions.ActorDiedError: The actor died."
+HYDRAS_END = "\nSet the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace."
+
+
+def evidence(*texts, prefix=""):
+    by_line, at_once = Explainer(), Explainer()
+    for line in log(*texts, prefix=prefix).splitlines(keepends=True):
+        by_line.read(line.encode())
+    at_once.read(log(*texts, prefix=prefix).encode())
+    assert by_line.diagnosis() == at_once.diagnosis()
+    return getattr(at_once.diagnosis(), "evidence", None)
+
+
+def test_an_unknown_error_comes_with_its_node_and_the_users_frame_and_without_wrappers():
+    wrappers = [
+        "ray.exceptions.RayTaskError(KeyError): ray::TaskRunner.run() (pid=1, ip=192.0.2.1, actor_id=a)",
+        "ray.exceptions.RayTaskError(KeyError): ray::Judge.score() (pid=2, ip=192.0.2.2, actor_id=b)",
+    ]
+    found = evidence(CRASH, TRACEBACK[0], *wrappers, *TRACEBACK[1:], MISTAKE, HYDRAS_END)
+    assert found == f"In Judge.score() (pid=2, ip=192.0.2.2)\n{MY_FRAME}\n{MISTAKE}"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MISTAKE,
+        "NotImplementedError",
+        "pyarrow.lib.ArrowInvalid: cannot mix lists and text",
+        "socket.gaierror: [Errno -2] Name or service not known",
+        "Fatal Python error: Segmentation fault",
+        "  what():  the allocator is gone",
+        "train.py: error: unrecognized arguments: --fast",
+        "run.sh: line 4: MODEL: unbound variable",
+        "mismatched input '=' expecting <EOF>",
+    ],
+)
+@pytest.mark.parametrize("prefix", ["", ACTOR, "node-0 | ", "[rank1]: ", "ERROR 01-01 10:00:00 [core.py:9] "])
+def test_a_real_error_is_quoted_though_a_symptom_came_first(error, prefix):
+    assert error.strip() in evidence(DEAD_ACTOR, *TRACEBACK, error, DEAD_ACTOR, prefix=prefix)
+
+
+def test_a_symptom_is_quoted_only_for_want_of_an_exception():
+    assert evidence(CRASH, DEAD_ACTOR, HYDRAS_END) == DEAD_ACTOR
+    assert evidence(f"{ACTOR}{MISTAKE}", CRASH, DEAD_ACTOR).endswith(MISTAKE)
+
+
+def test_another_processs_frame_is_not_taken_for_the_errors():
+    assert evidence(f"(Other pid=3)   {MY_FRAME}", f"[rank0]: {MISTAKE}") == f"[rank0]: {MISTAKE}"
+
+
+def test_the_error_that_ended_the_job_follows_an_earlier_one():
+    chained = "\nDuring handling of the above exception, another exception occurred:\n"
+    for between in (CRASH, chained):
+        assert evidence(MISTAKE, between, "ValueError: no rows") == f"{MISTAKE}\nValueError: no rows"
+    assert evidence(MISTAKE, "ValueError: no rows") == evidence(MISTAKE, CRASH, MISTAKE) == MISTAKE
+    assert evidence("ERROR no plugin", "ERROR no extras", "ERROR no data") == "ERROR no plugin\nERROR no data"
+
+
+def test_a_message_of_several_lines_is_quoted_on():
+    assert evidence("RuntimeError: Cannot load:", "  size mismatch", HYDRAS_END).endswith(":\nsize mismatch")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{MISTAKE}\n{STEP}",
+        f"{MISTAKE}\nrlboot: succeeded (exit 0): Done.",
+        f"WARNING: skipped a row: {MISTAKE}",
+        f"[response] It says\n{MISTAKE}\n[score] 0",
+        "  'truncation': 'error',",
+        "    except KeyError:",
+    ],
+)
+def test_a_healthy_log_has_no_first_error(text):
+    assert evidence(text) is None
+
+
+def test_a_timeout_is_shown_with_the_exception_that_led_to_it():
+    assert evidence(MISTAKE, LINES["collective-timeout"]) == f"{MISTAKE}\n{LINES['collective-timeout']}"
+
+
+def test_a_first_error_has_no_secret():
+    assert "hunter2" not in evidence(f"ValueError: bad https://me:{'hunter2' * 200}@host/x")
+
+
+def test_a_failed_jobs_verdict_has_the_first_error_and_no_cause(tmp_path):
+    (tmp_path / "job.sh").write_text(f'echo "{MISTAKE}"\nexit 3')
+    with Nodes(tmp_path) as nodes:
+        report = nodes.start("bash job.sh").report
+    assert (report["cause"], report["evidence"]) == (None, MISTAKE)
+    assert "The cause is unknown." in report["message"]
+
+
 PHRASES = sorted(
     {sign.phrase.lower().encode() for cause in CAUSES for sign in cause.signs} | {b"error 404 from the hub"}
 )
@@ -262,7 +397,7 @@ def test_a_running_job_is_not_blamed_for_what_it_survived():
     assert explainer.explanation() is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
     "pack",
     [
@@ -283,6 +418,63 @@ def test_a_log_is_read_however_it_was_saved(tmp_path, encoding, pack):
 def test_a_log_that_starts_with_junk_is_read_as_utf_8(tmp_path, start):
     (tmp_path / "log").write_bytes(start + log("starting", OOM).encode())
     assert explain_file(str(tmp_path / "log")).evidence == OOM
+
+
+def zipped(data):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("weights.bin", random.Random(0).randbytes(9000))
+        archive.writestr("logs/0.log", data)
+    return packed.getvalue()
+
+
+def tarred(data):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        member = tarfile.TarInfo("0.log")
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def explained(folder, content):
+    (folder / "log").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return explain_file(str(folder / "log"))
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress, zipped, tarred, lambda data: zipped(tarred(data))])
+def test_an_archive_is_opened(tmp_path, pack):
+    assert explained(tmp_path, pack(log("starting", OOM).encode())).evidence == OOM
+
+
+EXPORTS = {
+    "cloudwatch": lambda lines: {"events": [{"timestamp": at, "message": line} for at, line in enumerate(lines)]},
+    "insights": lambda lines: {"results": [[{"field": "@message", "value": line}] for line in lines]},
+    "newest first": lambda lines: [{"textPayload": line, "timestamp": str(at)} for at, line in enumerate(lines)][::-1],
+}
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+@pytest.mark.parametrize("export", EXPORTS)
+def test_a_platforms_json_reads_as_its_text(tmp_path, export, indent):
+    lines = [LINES["missing-module"], STEP, *['é "noise"'] * 9000, *TRACEBACK, MISTAKE]
+    assert explained(tmp_path, json.dumps(EXPORTS[export](lines), indent=indent)).evidence == f"{MY_FRAME}\n{MISTAKE}"
+
+
+def test_text_among_json_lines_is_read(tmp_path):
+    assert explained(tmp_path, log('{"message": "starting"}', f"[rank0]: {OOM}")).cause == "gpu-oom"
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "is empty"),
+        (gzip.compress(b"\n"), "is empty"),
+        (random.Random(1).randbytes(5000), "is not text"),
+        (zipped(b"text")[:-30], "is not text"),
+    ],
+    ids=["empty", "empty when unpacked", "binary", "half a zip"],
+)
+def test_a_file_that_could_not_be_read_is_not_called_free_of_errors(tmp_path, content, words):
+    assert words in explained(tmp_path, content).summary
 
 
 def test_a_100_mb_line_is_read_in_bounded_memory():

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
-from rlboot.explain.explainer import Explainer, Explanation
+from rlboot.explain.explainer import Explainer, Explanation, Unexplained
 
 LARGEST = 256 * 1024 * 1024  # bytes on disk; beyond this, the job has to wait for the search
 _BURST_BYTES = 32 * 1024  # half a pipe. A smaller block shows that rlboot is keeping up.
@@ -49,11 +49,18 @@ class Backlog:
                 self._read_oldest()
 
     async def explanation(self) -> Explanation | None:
+        await self._catch_up()
+        return self._explainer.explanation()
+
+    async def diagnosis(self) -> Explanation | Unexplained | None:
+        await self._catch_up()
+        return self._explainer.diagnosis()
+
+    async def _catch_up(self) -> None:
         for _ in range(len(self._stored)):  # a stray child may print for ever
             if self._stored:
                 self._read_oldest()
             await asyncio.sleep(0)  # lets heartbeats be sent meanwhile
-        return self._explainer.explanation()
 
     @cached_property
     def _file(self) -> BinaryIO:

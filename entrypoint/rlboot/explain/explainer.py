@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from rlboot.explain import shards
-from rlboot.explain.causes import BY_ID, CAUSES, Cause, Sign
+from rlboot.explain import errors, shards
+from rlboot.explain.causes import BY_ID, CAUSES, SYMPTOMS
+from rlboot.explain.causes.model import Cause, Sign
 from rlboot.explain.matching import first_exception, first_match
 from rlboot.explain.quotations import Samples
 from rlboot.explain.sieve import Sieve
@@ -27,7 +28,7 @@ _SIGNS_PHRASES = [sign.phrase.lower().encode() for _, sign in _SIGNS]
 _CONTEXT_PHRASES = {phrase.lower().encode() for _, sign in _SIGNS for phrase in (*sign.log_has, *sign.log_lacks)}
 _CONTEXT_PHRASES |= {*_CRASHED}
 _PHRASES = {*_SIGNS_PHRASES, *_FINISHED, _VERDICT, *shards.PHRASES}
-_SIEVE = Sieve({*_PHRASES, *_CONTEXT_PHRASES, *_STEPPED})
+_SIEVE = Sieve({*_PHRASES, *_CONTEXT_PHRASES, *_STEPPED, *errors.PHRASES})
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class Explanation:
     summary: str
     fix: str
     evidence: str
+
+
+@dataclass(frozen=True)
+class Unexplained:
+    """What can be said of a log that shows no known cause."""
+
+    evidence: str | None = None
+    summary: str | None = None
+    fix: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,7 @@ class Explainer:
         self._findings: dict[int, _Finding] = {}  # by priority
         self._context: set[bytes] = set()
         self._samples, self._shards = Samples(), shards.ShardHistory()
+        self._errors = errors.Errors(_CRASHED, _STEPPED + _FINISHED)
         self._outcome = ""  # of the last verdict that rlboot itself printed
         self._verdict: Explanation | None = None
         self._open_traceback: tuple[int, int] | None = None  # its sign's priority, and bytes left to search
@@ -74,6 +85,16 @@ class Explainer:
         is_vague = self._outcome in ("failed", "stopped") or verdict.cause == "stalled"
         return found if is_vague or (self._outcome == "lost" and BY_ID[found.cause].kills_nodes) else verdict
 
+    def diagnosis(self) -> Explanation | Unexplained | None:
+        """The explanation, with the first real error if that names no cause, or only a symptom."""
+        found = self.explanation()
+        if not found:
+            error = self._errors.first() if self._outcome != "succeeded" else ""
+            return Unexplained(error) if error else None
+        if found.cause in SYMPTOMS and (error := self._errors.first(only_raised=True)) and found.evidence not in error:
+            return replace(found, evidence=f"{error}\n{found.evidence}")
+        return found
+
     def _best_finding(self) -> Explanation | None:
         crashed = self._context.intersection(_CRASHED)
         for priority, finding in sorted(self._findings.items(), key=lambda item: (item[1].is_survived, item[0])):
@@ -85,6 +106,7 @@ class Explainer:
 
     def _scan(self, text: bytes) -> None:
         present = _SIEVE.found_in(text)
+        self._errors.read(text, present)
         self._context |= present & _CONTEXT_PHRASES
         if not present & _PHRASES and not self._open_traceback:
             if present.intersection(_STEPPED):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rlboot.explain.causes import Sign
+from rlboot.explain.causes.model import Sign
 from rlboot.explain.quotations import is_quotation, was_caught
 from rlboot.util.redaction import redacted
 
@@ -36,11 +36,11 @@ def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
             and not is_quotation(text[line_start : min(at, line_start + _CONTEXT)], before)
         ):
             start = max(line_start, at - _LONGEST_SECRET)
-            return Match(_excerpt(text[start:at], text[start:end]), end)
+            return Match(excerpt(text[start:at], text[start:end]), end)
     return None
 
 
-def _excerpt(before: bytes, line: bytes) -> str:
+def excerpt(before: bytes, line: bytes) -> str:
     """Secrets are hidden first, since one that was cut in two would not be known."""
     start, whole = (redacted(part.decode(errors="replace")) for part in (before, line))
     first = max(0, min(len(start) - _LONGEST_EVIDENCE // 2, len(whole) - _LONGEST_EVIDENCE))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from rlboot.explain.explainer import Explanation
 from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.state import Attempt
@@ -127,12 +128,15 @@ class Supervisor:
 
     async def _explain(self, failure: Failure) -> Verdict:
         what = f"{failure.subject} {describe_exit(failure.exit_code)} on {self._node.facts.label}."
-        if not (found := await self._observer.backlog.explanation()):
-            is_kill = failure.exit_code == 128 + signal.SIGKILL
-            hint = "That is often the kernel's out-of-memory killer." if is_kill else "See its output on that node."
-            return Verdict("failed", failure.exit_code, f"{what} The cause is unknown.", hint)
+        found = await self._observer.backlog.diagnosis()
+        evidence = (found and found.evidence) or ""
         # Ray marks a line from another node with that node's address.
         members = self._attempt.members
-        origins = [each.label for each in members if re.search(rf"ip={re.escape(each.address)}[,)]", found.evidence)]
+        origins = [each.label for each in members if re.search(rf"ip={re.escape(each.address)}[,)]", evidence)]
+        if not isinstance(found, Explanation):
+            is_kill = failure.exit_code == 128 + signal.SIGKILL
+            hint = "That is often the kernel's out-of-memory killer." if is_kill else "See its output on that node."
+            where = f" The first error came from {origins[0]}." if origins else ""
+            return Verdict("failed", failure.exit_code, f"{what} The cause is unknown.{where}", hint, None, evidence)
         summary = f"{found.summary.rstrip('.')}, on {origins[0]}." if origins else found.summary
         return Verdict("failed", failure.exit_code, f"{what} {summary}", found.fix, found.cause, found.evidence)

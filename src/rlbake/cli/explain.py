@@ -9,7 +9,7 @@ from rlboot.specs.verdict import UsageError
 @click.argument("log")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(log: str, as_json: bool) -> None:
-    """Name the root cause of the failure in a log. LOG may be gzipped, or - for standard input.
+    """Name the root cause of the failure in a log. LOG may be an archive, or - for standard input.
 
     \b
     Example:
