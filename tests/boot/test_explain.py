@@ -315,6 +315,12 @@ def test_the_error_that_ended_the_job_follows_an_earlier_one():
     assert evidence("ERROR no plugin", "ERROR no extras", "ERROR no data") == "ERROR no plugin\nERROR no data"
 
 
+@pytest.mark.parametrize("error", [MISTAKE, "Segmentation fault"])
+def test_a_real_error_is_found_in_a_flood_of_logged_ones(error):
+    flood = [f"ERROR request {'x' * length} was dropped" for length in range(100)]
+    assert evidence(*flood[:50], error, *flood[50:]) == error
+
+
 def test_a_message_of_several_lines_is_quoted_on():
     assert evidence("RuntimeError: Cannot load:", "  size mismatch", HYDRAS_END).endswith(":\nsize mismatch")
 

@@ -9,10 +9,12 @@ from rlboot.explain import tracebacks
 from rlboot.explain.quotations import is_quotation, was_caught
 
 _FATAL = (
+    *(b"unhandled exception: ", b"llvm error: "),
     *(b"segmentation fault", b"fatal python error", b"fatal error: ", b"what():  ", b"check failed: "),
     *(b"panicked at ", b"error: unrecognized arguments", b"error: argument ", b"error: the following arguments"),
     # Hydra prints these with no traceback.
     *(b"cannot find primary config", b"': could not find '", b"mismatched input '", b"no viable alternative at input"),
+    *(b"missing mandatory value: ", b"error parsing override", b"could not override '"),
 )
 _LOGGED = (
     *(b"nccl warn ", b"command not found", b"no such file or directory", b"permission denied", b": unbound variable"),
@@ -26,6 +28,10 @@ PHRASES = frozenset({b"error", b"exception", _FRAME, *_FATAL, *_LOGGED, *_RELAYE
 _WINDOW = 32 * 1024  # bytes that are kept on each side of an error, for its traceback
 _LINE_BYTES = 1000  # the start of a line, which decides what it is
 _LINES_AFTER_A_FRAME = 3  # its source, the carets under that, and an exception, whose name can be any
+_ENDS_OF_A_FLOOD = 20  # lines. Only the first and the last logged error are kept, so those between can be skipped.
+_HINT_OF_AN_EXCEPTION = re.compile(rb"rror|xception|\.[A-Z]")
+_FRAME_BYTES = _LINES_AFTER_A_FRAME * _LINE_BYTES
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _LOGGED_AS_AN_ERROR = re.compile(rb"\b(?:ERROR|FATAL|CRITICAL)\b|(?:^|[ \]])[Ee]rror: |\[E\d{3,4} |^Error \w")
 # What says only that something else failed.
 _SYMPTOM = re.compile(
@@ -94,40 +100,42 @@ class Errors:
         self._keep_errors(text, self._suspects(present, lowered, start, len(text)))
 
     def _keep_errors(self, text: bytes, starts: Iterator[int]) -> None:
-        while (_Kind.RAISED, self._has_crashed) not in self._kept and (start := next(starts, None)) is not None:
-            if (kind := _kind_of(text[start : start + _LINE_BYTES].partition(b"\n")[0])) is not None:
+        if (_Kind.RAISED, self._has_crashed) in self._kept:
+            return
+        lines = [(start, text[start : start + _LINE_BYTES].partition(b"\n")[0]) for start in starts]
+        if len(lines) > 2 * _ENDS_OF_A_FLOOD:
+            middle = slice(_ENDS_OF_A_FLOOD, -_ENDS_OF_A_FLOOD)
+            lines[middle] = [(start, line) for start, line in lines[middle] if _may_be_raised(line)]
+        for start, line in lines:
+            if (kind := _kind_of(line)) is not None:
                 is_later = self._has_crashed if kind == _Kind.RAISED else (kind, False) in self._kept
                 self._kept[kind, is_later] = _Error(self._window_before(text, start), text[start : start + _WINDOW])
+                if kind == _Kind.RAISED:
+                    return
 
     def _suspects(self, present: set[bytes], lowered: bytes, start: int, end: int) -> Iterator[int]:
         """Where each line that may be an error starts. Of those that differ only in numbers, one stands for all."""
-        starts = set(
-            _lines_from(lowered, 0, end, _LINES_AFTER_A_FRAME) if not start and self._follows_a_frame() else ()
-        )
-        for phrase in present & PHRASES:
-            at = start
-            while (at := lowered.find(phrase, at, end)) >= 0:
-                line_start = lowered.rfind(b"\n", 0, at) + 1
-                starts.update(_lines_from(lowered, line_start, end, 1 + _LINES_AFTER_A_FRAME * (phrase == _FRAME)))
-                at = lowered.find(b"\n", at) + 1 or end
-        distinct: dict[bytes, int] = {}
-        for at in sorted(starts):
-            distinct.setdefault(lowered[at : lowered.find(b"\n", at)].translate(None, b"0123456789"), at)
-        yield from distinct.values()
+        phrases, at = (present & PHRASES) - {_FRAME}, 0
+        has_frames = _FRAME in present or self._follows_a_frame()
+        masked = b"\n" + lowered[start:end].translate(_DIGITS_AS_ZERO)
+        for line in dict.fromkeys(masked.split(b"\n")[1:-1]):
+            is_named = any(phrase in line for phrase in phrases)
+            if is_named or (has_frames and b": " in line):
+                at = masked.find(b"\n%b\n" % line, at)
+                if is_named or self._follows_a_frame(lowered, start + at):
+                    yield start + at
 
-    def _follows_a_frame(self) -> bool:
-        at = self._tail.rfind(_FRAME, -3 * _LINE_BYTES)
-        return at >= 0 and self._tail.count(b"\n", at) <= _LINES_AFTER_A_FRAME
+    def _follows_a_frame(self, text: bytes = b"", start: int = 0) -> bool:
+        before = self._tail[-_FRAME_BYTES:] + text[max(0, start - _FRAME_BYTES) : start]
+        at = before.rfind(_FRAME)
+        return at >= 0 and before.count(b"\n", at) <= _LINES_AFTER_A_FRAME
 
     def _window_before(self, text: bytes, end: int) -> bytes:
         return (self._tail + text[max(0, end - _WINDOW) : end])[-_WINDOW:]
 
 
-def _lines_from(text: bytes, start: int, end: int, count: int) -> Iterator[int]:
-    for _ in range(count):
-        if start < end:
-            yield start
-            start = text.find(b"\n", start) + 1 or end
+def _may_be_raised(line: bytes) -> bool:
+    return bool(_HINT_OF_AN_EXCEPTION.search(line)) or any(map(line.lower().__contains__, _FATAL))
 
 
 def _kind_of(line: bytes) -> _Kind | None:

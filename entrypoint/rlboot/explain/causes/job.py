@@ -122,8 +122,7 @@ CAUSES = (
     cause(
         "dataset-columns",
         "The data set lacks a column that the trainer reads.",
-        "verl needs prompt, data_source and reward_model.ground_truth, and TRL needs prompt. `rlbake data` writes"
-        " them.",
+        "verl needs prompt, data_source and reward_model.ground_truth, and TRL needs prompt.",
         Sign("KeyError: 'reward_model'", must_be_raised=True),
         Sign("KeyError: 'data_source'", log_has=("non_tensor_batch[",), must_be_raised=True),
         Sign("KeyError: 'ground_truth'", log_has=('["reward_model"]["ground_truth"]',), must_be_raised=True),
