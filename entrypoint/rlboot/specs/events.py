@@ -62,7 +62,6 @@ class Listening:
 class Halted:
     """The trainer has saved what it could, and waits to be ended."""
 
-    step: int = 0  # the last that it finished and logged
     error: str = ""
 
 

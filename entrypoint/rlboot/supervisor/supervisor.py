@@ -72,9 +72,7 @@ class Supervisor:
             return
         with attempt.phases.timing("shutdown"):
             if is_a_stop:
-                self._saved_in_time = await notice.await_answer(
-                    attempt, self._observer, self._work, attempt.grace(verdict)
-                )
+                self._saved_in_time = await notice.await_answer(attempt, self._work, attempt.grace(verdict))
                 grace = max(attempt.grace(verdict), _SECONDS_TO_END_WHAT_IS_LEFT)
                 say(f"passing {number.name} to the job, which has {grace:g} s to end")
             await stopping.stop(self._work, number, grace)

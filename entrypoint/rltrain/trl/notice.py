@@ -35,7 +35,7 @@ class SaveOnNotice(TrainerCallback):
             on_any_rank(args, True)  # a barrier
             if (step := Path(args.output_dir, f"checkpoint-{state.global_step}")).exists():
                 _tell(args, Saved(state.global_step, str(step)))
-            _tell(args, Halted(state.global_step))
+            _tell(args, Halted())
             threading.Event().wait()  # returning would let the script go on as if training had finished
 
     def on_train_end(self, args: Any, _state: Any, _control: Any, **_unused: object) -> None:

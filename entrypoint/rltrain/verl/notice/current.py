@@ -31,10 +31,8 @@ class AtTheStepsEnd(Trainer):
         self.listener = Listener(self, saves_at_once=isinstance(self, AtOnce)) if is_wanted(self.config) else None
 
     def on_step_begin(self) -> None:
-        if self.listener:
-            self.listener.logged()
-            if has_notice() and self.listener.has_saved:
-                self.listener.heed(engines_are_awake=True)
+        if self.listener and self.listener.has_saved:
+            self.listener.heed(engines_are_awake=True)
         super().on_step_begin()
 
     def on_step_end(self) -> None:

@@ -32,6 +32,5 @@ class Manager(AgentLoopManager):
             self._listener.finished(*self._last)
         if not is_validation:
             self._listener = self._listener or Listener(trainer)
-            self._listener.logged()
             self._last = trainer.global_steps, copy.deepcopy(trainer.train_dataloader.state_dict())
         return self._listener

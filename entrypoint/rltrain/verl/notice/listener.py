@@ -39,7 +39,7 @@ class Listener:
     def __init__(self, trainer: Any, *, saves_at_once: bool = True) -> None:
         self._trainer, self._folder = trainer, Path(trainer.config.trainer.default_local_dir).absolute()
         self._step = self._saved = int(trainer.global_steps) - 1
-        self._logged, self._data, self._kept = 0, None, keeper.kept(trainer.config.trainer)
+        self._data, self._kept = None, keeper.kept(trainer.config.trainer)
         self._turn = threading.Lock()  # the trainer's, except while it waits for the engines
         self._turn.acquire()
         threading.Thread(target=self._listen, args=[Listening(saves_at_once=saves_at_once)], daemon=True).start()
@@ -53,9 +53,6 @@ class Listener:
         self._step, self._data = step, data
         if step > self._saved and disk.tracker(self._folder) == step and step in disk.finished_steps(self._folder):
             self._announce()  # verl has just saved it
-
-    def logged(self) -> None:
-        self._logged = self._step if self._data is not None else 0
 
     def begin_waiting(self) -> None:
         self._turn.release()
@@ -93,13 +90,13 @@ class Listener:
         self._halt(engines_are_awake=True)
 
     def _halt(self, engines_are_awake: bool) -> NoReturn:
-        halted = Halted(self._logged)
+        halted = Halted()
         try:
             self.save(engines_are_awake=engines_are_awake)
             if self._step in disk.steps(self._folder):
                 self._announce()  # the uploaders may have left it out
         except Exception as error:
-            halted = Halted(self._logged, gist(error))
+            halted = Halted(gist(error))
         _tell(halted)
         while True:
             time.sleep(60)
