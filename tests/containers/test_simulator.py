@@ -145,14 +145,14 @@ def test_a_checkpoint_from_gpus_is_resharded(cuda, settings, runs):
 
 
 @pytest.mark.long
-def test_a_stop_while_vllm_generates_saves_the_step_before(cuda):
+def test_a_stop_early_in_a_step_frees_vllm_and_saves_the_step_before(cuda):
     stop = "(until grep -qs critic/score/mean: log; do sleep 0.1; done; sleep 4; kill 1) &"
     long_answers = "data.max_response_length=48 actor_rollout_ref.rollout.ignore_eos=True"
     job = f"set -f; {stop} {recipe_on(1)} {long_answers} trainer.total_training_steps=9 | tee log"
     done = simulate(cuda, "rlboot", "bash", "-c", job)
     assert done.returncode == 143, done.stderr[-8000:]
     assert "The last complete checkpoint is step 1," in done.stderr
-    assert re.search(r"Aborted [1-9]\d* requests", done.stdout + done.stderr)
+    assert "saving step 1, since the job is being stopped" in done.stderr
     assert "warning: could not" not in done.stderr
 
 
