@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rlboot.specs.facts import Facts
 from rlboot.specs.verdict import Verdict
+from rlboot.util.console import say
 from rlboot.util.files import save_or_warn
 
 SCHEMA = 1
@@ -33,6 +34,12 @@ class AttemptRecord:
 
 
 @dataclass(frozen=True)
+class Alarm:
+    id: str
+    message: str  # what was seen, its likely cause, and the fix
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     platform: str | None = None
@@ -46,6 +53,10 @@ class Report:
     saved_step: int | None = None
     attempts: tuple[AttemptRecord, ...] = ()
     goodput: float | None = None  # the share of the time that went to steps that were kept
+    command: tuple[str, ...] = ()
+    started: str | None = None  # in ISO 8601
+    settings: dict[str, str] = field(default_factory=dict)  # those that the trainer was given, over its own defaults
+    warnings: tuple[Alarm, ...] = ()
 
     def as_json(self) -> str:
         fields = asdict(self)
@@ -68,6 +79,7 @@ class Phases:
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
+        say(f"phase: {name}")
         started = time.monotonic()
         try:
             yield
