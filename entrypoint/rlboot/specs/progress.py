@@ -1,4 +1,4 @@
-"""The lines in which rlboot says how far a job has got. A log is all that every platform hands out, so views read these.
+"""The lines in which rlboot says how far a job has got. Views read these, since every platform hands out a log.
 
 rlboot: phase: preflight
 rlboot: step 3 of 12, reward 0.0469
@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass
 
 PHASE = re.compile(r"rlboot: phase: ([a-z]+)")
-_STEP = re.compile(r"rlboot: step (\d{1,12})(?: of (\d{1,12}))?(?:, reward (-?[\d.]+(?:e[-+]\d+)?))?")
+_NUMBER = r"-?(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|nan|inf)"
+_STEP = re.compile(rf"rlboot: step (\d{{1,12}})(?: of (\d{{1,12}}))?(?:, reward ({_NUMBER}))?")
 
 
 @dataclass(frozen=True)

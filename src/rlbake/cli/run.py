@@ -1,9 +1,10 @@
+import sys
 from functools import partial
 from pathlib import Path
 
 import click
 
-from rlbake import container_flags, daemon
+from rlbake import container_flags, daemon, view
 from rlbake.cli import config, following, values
 from rlbake.cluster import results, run, summary
 from rlbake.cluster.plan import PLATFORMS, Request
@@ -32,6 +33,8 @@ _MAX_NODES = 64
 @click.option("-v", "--volume", type=values.VOLUME, multiple=True, help="Mount a host path on every node.")
 @click.option("-d", "--detach", is_flag=True, help="Return at once, with a handle for `status`, `logs` and `stop`.")
 @click.option("--json", "as_json", is_flag=True, help="With --detach, print the handle as JSON.")
+@following.quiet_flag
+@following.verbose_flag
 def command(
     image: str,
     job: tuple[str, ...],
@@ -45,10 +48,13 @@ def command(
     volume: tuple[container_flags.Volume, ...],
     detach: bool,
     as_json: bool,
+    quiet: bool,
+    verbose: bool,
 ) -> int:
     """Run a job on a cluster of local containers, and exit with the job's code.
 
-    IMAGE is a target's name or an image reference, by default the tag or target in rlbake.toml.
+    IMAGE is a target's name or an image reference, by default the tag or target in rlbake.toml. On a terminal,
+    a live view shows how the job is doing, and the nodes' output goes to logs/ in --out.
 
     \b
     Example:
@@ -56,6 +62,7 @@ def command(
     """
     if as_json and not detach:
         raise BadInputError("--json prints a detached job's handle.", "Add --detach, or read report.json in --out.")
+    detail = following.detail(quiet=quiet, verbose=verbose)
     variables = container_flags.environment(env) | values.restarts_as_a_variable(restarts)
     client = daemon.connect(connections=nodes + 4)
     image = config.runnable(client, image)
@@ -66,6 +73,10 @@ def command(
             handle = local.detach(folder, partial(run.run, client, request))
             following.started(handle, folder.name, str(handle), as_json=as_json)
             return 0
-        exit_code = run.run(client, request)
+        if shown := view.choose(detail, sys.stdout):
+            shown.catch_up()
+        exit_code = run.run(client, request, shown)
+        if shown:
+            shown.conclude(exit_code, f"in {folder / 'logs'}/")
         err.print(summary.summarise(folder, exit_code))
     return exit_code

@@ -1,4 +1,4 @@
-"""Follow a node's output: unchanged to its log file, and to the terminal with the node's name as a prefix."""
+"""Follow a node's output: unchanged to its log file, and to a view or, after the node's name, the terminal."""
 
 import os
 import re
@@ -11,6 +11,7 @@ import click
 from docker.models.containers import Container
 
 from rlbake.console import discard_output, say
+from rlbake.view import View
 
 _COLOURS = ("cyan", "magenta", "yellow", "blue", "green")
 _MAX_LINE_LENGTH = 1024 * 1024
@@ -21,9 +22,11 @@ _terminal = threading.Lock()
 class Follower(threading.Thread):
     """Make it before the container starts, so that no output is missed. It ends when the container does."""
 
-    def __init__(self, container: Container, name: str, rank: int, log: Path, *, quiet: bool = False) -> None:
+    def __init__(
+        self, container: Container, name: str, rank: int, log: Path, *, quiet: bool = False, view: View | None = None
+    ) -> None:
         super().__init__(daemon=True)
-        self._quiet = quiet
+        self._node, self._quiet, self._view = name, quiet, view
         self._frames = container.attach(stream=True, demux=True)
         self._log = log.open("ab", buffering=0)
         self.has_a_verdict = False
@@ -53,8 +56,12 @@ class Follower(threading.Thread):
         except OSError as error:  # the node must still be read, or its job would block
             say(f"Stopped writing {self._log.name}: {error.strerror}.", "red")
             self._log = Path(os.devnull).open("wb", buffering=0)  # noqa: SIM115
-        if self._quiet:
-            return
+        if self._view:
+            self._view.read(self._node, data.decode(errors="replace"))
+        elif not self._quiet:
+            self._print(stream, data)
+
+    def _print(self, stream: TextIO, data: bytes) -> None:
         label = (click.style(self._label, fg=self._colour) if stream.isatty() else self._label).encode()
         with _terminal:
             try:

@@ -5,7 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import docker
 from docker.errors import APIError, NotFound
@@ -16,6 +16,7 @@ from rlbake.cluster.containers import Containers
 from rlbake.cluster.logs import Follower
 from rlbake.cluster.plan import Request, plan
 from rlbake.console import say
+from rlbake.view import View
 from rlboot.specs.report import Report
 from rlboot.specs.verdict import Outcome
 
@@ -26,25 +27,26 @@ _POLL_SECONDS = 0.1
 _STOPPED, _KILLED = Outcome.STOPPED.exit_code, 128 + signal.SIGKILL
 
 
-def run(client: docker.DockerClient, request: Request) -> int:
-    """Returns the job's exit code, with its files in `request.out`."""
-    with _Interrupts() as interrupts:
+def run(client: docker.DockerClient, request: Request, view: View | None = None) -> int:
+    """Returns the job's exit code, with its files in `request.out`. A view is shown in place of the nodes' output."""
+    with _Interrupts() as interrupts, view or nullcontext():
         results.prepare(request.out)
-        exit_code = _run(client, request, interrupts)
+        exit_code = _run(client, request, interrupts, view)
         if exit_code == _STOPPED and not (request.out / "report.json").exists():
             verdict = Outcome.STOPPED.because("The job was stopped before any node wrote a report.")
             Report(verdict, request.platform, request.nodes, request.rehearse).write(request.out)
         return exit_code
 
 
-def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts") -> int:
+def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts", view: View | None) -> int:
     vendor = client.images.get(request.image).labels.get("rlbake.gpu")
     nodes = plan(request, gpus.on_host(client, vendor), secrets.token_hex(32))
     containers, followers = Containers(client, request), list[Follower]()
 
     def start(rank: int) -> Follower:
         name, container = nodes[rank].name, containers.nodes[rank]
-        follower = Follower(container, name, rank, request.out / "logs" / f"{name}.log", quiet=request.quiet)
+        log = request.out / "logs" / f"{name}.log"
+        follower = Follower(container, name, rank, log, quiet=request.quiet, view=view)
         container.start()
         return follower
 

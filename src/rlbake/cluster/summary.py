@@ -10,9 +10,11 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from rlbake.console import duration
+from rlbake.text import printable
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _HEIGHT, _WIDTH = 6, 60
+CURVE_MARGIN = 14  # the columns of its labels and axis
 
 
 def read_report(out: Path) -> Any:
@@ -25,7 +27,8 @@ def read_report(out: Path) -> Any:
 def summarise(out: Path, exit_code: int) -> Text:
     report, text = read_report(out), Text()
     text.append(f"\n{report['outcome']} (exit {exit_code})", "bold green" if exit_code == 0 else "bold red")
-    text.append(f"  {report['message']} {report['fix']}".rstrip() + "\n")
+    text.append(printable(f"  {report['message']} {report['fix']}").rstrip() + "\n")
+    text.append("".join(f"warning: {printable(warning)}\n" for warning in _warnings_left_out(report)), "yellow")
     if report.get("rehearsal"):
         text.append("A rehearsal on CPUs does not test kernels, GPU memory, NCCL or the rollout engine.\n", "dim")
     if phases := report.get("phases"):
@@ -40,14 +43,22 @@ def summarise(out: Path, exit_code: int) -> Text:
     return text
 
 
-def curve(rewards: Sequence[float]) -> list[str]:
+def _warnings_left_out(report: Any) -> list[str]:
+    """The verdict of a job that succeeded has repeated its warnings already."""
+    said = f"{report['message']} {report['fix']}"
+    messages = {warning["id"]: warning["message"] for warning in report.get("warnings", [])}
+    return [f"{name}: {message}" for name, message in messages.items() if name not in said and message not in said]
+
+
+def curve(rewards: Sequence[float], width: int = _WIDTH) -> list[str]:
     """A bar chart, top row first. When there are too many steps, a bar is the mean of several."""
-    per_bar = -(-len(rewards) // _WIDTH)
+    width = min(width, _WIDTH)
+    per_bar = -(-len(rewards) // width)
     bars = [fmean(rewards[start : start + per_bar]) for start in range(0, len(rewards), per_bar)]
     low = min(0.0, *bars)
-    high = max(bars) if max(bars) > low else low + 1
+    high = max(bars) if max(bars) > low else max(low + 1, 0)
     heights = [max(1, round((bar - low) / (high - low) * _HEIGHT * 8)) for bar in bars]
-    thickness = min(3, _WIDTH // len(bars))
+    thickness = min(3, width // len(bars))
     labels = {_HEIGHT - 1: f"{high:.2f}", 0: f"{low:.2f}"}
     return [
         f"{labels.get(row, ''):>12} │" + "".join(_EIGHTHS[min(8, max(0, h - row * 8))] * thickness for h in heights)

@@ -8,6 +8,7 @@ import click
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.schedulers.base import LostSightError, Scheduler, Status, UnknownJobError
+from rlbake.view import View
 
 _SECONDS_OUT_OF_SIGHT = 1800  # long enough to log in again, or for a network to come back
 
@@ -22,15 +23,20 @@ def look(job: Scheduler) -> Status:
         raise LostSightError(cause, error.fix, details=error.details) from error
 
 
-def show_new_lines(job: Scheduler, stream: TextIO) -> bool:
+def show_new_lines(job: Scheduler, log: TextIO | View) -> bool:
     """Returns whether there were any."""
     count = 0
     for count, (node, line) in enumerate(job.new_lines(), 1):  # noqa: B007
-        click.echo(f"{node} | {line}" if node else line, stream)
+        if isinstance(log, View):
+            log.read(node, line)
+        else:
+            click.echo(f"{node} | {line}" if node else line, log)
+    if isinstance(log, View):
+        log.catch_up()
     return bool(count)
 
 
-def until_it_ends(job: Scheduler, log: TextIO | None) -> Status:
+def until_it_ends(job: Scheduler, log: TextIO | View | None) -> Status:
     """Says each change of state, and shows the job's output in `log`."""
     output = _Output(job, log)
     last, last_seen, is_out_of_sight = None, time.monotonic(), False
@@ -55,7 +61,7 @@ def until_it_ends(job: Scheduler, log: TextIO | None) -> Status:
 
 
 class _Output:
-    def __init__(self, job: Scheduler, log: TextIO | None) -> None:
+    def __init__(self, job: Scheduler, log: TextIO | View | None) -> None:
         self._job, self._log, self._warnings = job, log, set[str]()
 
     def show(self) -> bool:
