@@ -31,6 +31,7 @@ RUNNERS = {
     r"check.md: rlbake check": "check",
     r"jobs.md: rlbake": "jobs",
     r"memory.md: rlbake check": "memory",
+    r".*: rlbake report": "report",
     r"smoke.md: rlbake smoke": "nobody: test_simulator.py runs the same",
     r"run.md: rlbake run": "slim",
     r"smoke.md: make smoke": "smoke",

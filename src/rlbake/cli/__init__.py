@@ -25,6 +25,7 @@ from rlbake.cli import (
     logs,
     push,
     render,
+    report,
     run,
     smoke,
     status,
@@ -37,7 +38,7 @@ from rlbake.console import err, say
 from rlbake.errors import BadInputError, RlbakeError, show
 
 _FOR_IMAGES = (adopt, build, completion, doctor, init, lock, push, render, smoke, targets)
-_FOR_JOBS = (check, explain, fetch, jobs, logs, run, status, stop, submit)
+_FOR_JOBS = (check, explain, fetch, jobs, logs, report, run, status, stop, submit)
 
 
 @dataclass
