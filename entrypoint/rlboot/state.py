@@ -13,6 +13,7 @@ import traceback
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from rlboot import trainers
 from rlboot.link.channel import Channel
 from rlboot.link.hub import Hub
 from rlboot.platforms import Cluster, contract_of
+from rlboot.results.alarms import Alarms
 from rlboot.specs.events import History, Saved
 from rlboot.specs.facts import Facts
 from rlboot.specs.gpus import Gpus
@@ -34,10 +36,11 @@ from rlboot.system.scripts import script_in, script_text
 from rlboot.system.signals import Signals
 from rlboot.util.console import say
 from rlboot.util.files import write_error
-from rlboot.util.redaction import redacted, remember
+from rlboot.util.redaction import redacted, redacted_data, remember
 
 _SECONDS_BETWEEN_REMINDERS = 30
 _SECONDS_FOR_DAEMONS_TO_END = 0.3
+_MOST_TEXTS, _LONGEST_TEXT = 300, 500  # of the command and the settings, since a report is one message on the link
 
 
 class Node:
@@ -64,6 +67,7 @@ class Node:
         self.started = time.time()
         self.deadline = _deadline(settings, cluster, self.started)
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
+        self.alarms = Alarms(is_rehearsal=settings.rehearse)
         self.has_run_setup = False
         self._is_prepared = False
 
@@ -90,6 +94,7 @@ class Attempt:
         self.node, self.number = node, number
         self.absent: tuple[int, ...] = ()  # the platform's ranks that it goes without
         self.env: dict[str, str] = {}  # of every child. Each step adds what it has learned.
+        self.began: float | None = None  # when its setup was done, in Unix seconds
         self.runtime = ""  # its name, once the job's command is known
         self.workers: tuple[Facts, ...] = ()  # known only to the head
         self.gathered = asyncio.Event()
@@ -187,9 +192,18 @@ class Attempt:
             reminder.cancel()
 
     def report(self, verdict: Verdict) -> Report:
-        node, saved = self.node, self.history.refresh().saved
+        node, history = self.node, self.history.refresh()
         about = (node.cluster.platform, self.nodes, node.settings.rehearse, self.members, self.phases.seconds)
-        return Report(verdict, *about, saved_step=saved.step if saved else None)
+        command = redacted_data(self.job if "job" in vars(self) else node.arguments)
+        return Report(
+            verdict,
+            *about,
+            saved_step=history.saved.step if history.saved else None,
+            command=tuple(word[:_LONGEST_TEXT] for word in command[:_MOST_TEXTS]),
+            started=datetime.fromtimestamp(node.started, timezone.utc).isoformat(timespec="seconds"),
+            settings=_shortened(redacted_data(history.checked.settings)) if history.checked else {},
+            warnings=tuple(node.alarms.raised.values()),
+        )
 
     async def _obey_a_stop(self) -> None:
         signals = self.node.signals
@@ -217,6 +231,10 @@ def verdict_of(error: BaseException, node: str) -> Verdict:
     evidence = redacted("".join(traceback.format_exception(error)))[-4000:]
     fix = "This is a bug in rlboot. Report it with this log, and start the job again."
     return Outcome.LOST.because(f"rlboot failed on {node}.", fix, evidence=evidence)
+
+
+def _shortened(settings: dict[str, str]) -> dict[str, str]:
+    return {name[:_LONGEST_TEXT]: value[:_LONGEST_TEXT] for name, value in [*settings.items()][:_MOST_TEXTS]}
 
 
 def _deadline(settings: Settings, cluster: Cluster, now: float) -> float | None:

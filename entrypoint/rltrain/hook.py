@@ -13,7 +13,7 @@ LAUNCHED = "RLBOOT_LAUNCHED"  # set for the launcher and all below it, which are
 TRL_MODULES = ("trl.scripts.grpo", "rltrain.trl.grpo", "trl_launch.grpo")
 _RUNTIME_ENV_HOOK = "rltrain.script.workers.runtime_env"
 # Each is imported straight after the module whose registry it adds to.
-_PLUG_INS = {"verl.trainer.ppo.v1": "rltrain.verl.notice.current", "transformers.trainer": "rltrain.trl.notice"}
+_PLUG_INS = {"verl.trainer.ppo.v1": "rltrain.verl.notice.current", "transformers.trainer": "rltrain.trl.callbacks"}
 _DASHBOARD = "rltrain.script.dashboard://head"
 
 
@@ -52,7 +52,7 @@ class _PlugIns:
                 try:
                     __import__(_PLUG_INS[name])
                 except Exception as error:  # another version of that library
-                    print(f"rlboot: warning: the trainer will not save at a stop: {error!r}", file=sys.stderr)
+                    print(f"rlboot: warning: no metrics are kept, and no save at a stop: {error!r}", file=sys.stderr)
 
         if (spec := PathFinder.find_spec(name, path)) and type(spec.loader) is SourceFileLoader:
             spec.loader = Loader(name, spec.loader.path)

@@ -53,7 +53,7 @@ def prepare(planner: Planner, program: str, arguments: Sequence[str]) -> Plan:
 
 def announce(plan: Plan) -> int | None:
     """Tell rlboot and the user. Returns the exit code of a trainer that is not to start."""
-    emit(Checked(plan.findings, plan.is_checked, plan.reports_saves))
+    emit(Checked(plan.findings, plan.is_checked, plan.reports_saves, plan.settings))
     refused = refusal(plan.findings)
     if "RLBOOT_CHECK" in os.environ:
         if refused or check.SANDBOX not in os.environ:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 from rlboot.specs.events import Exported, NotExported
@@ -21,6 +22,16 @@ class Plan:
     is_checked: bool = True
     reports_saves: bool = False
     watch: Callable[[], None] | None = None  # for a thread of the launcher or of a main, during the training
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """From Hydra's `name=value`, and from flags. Of two for one name, the later wins."""
+        found = {}
+        for word, following in pairwise([*self.arguments, "--"]):
+            name, equals, value = word.lstrip("+-").partition("=")
+            if equals or word.startswith("--"):
+                found[name] = value if equals else "true" if following.startswith("--") else following
+        return found
 
 
 class Planner(Protocol):

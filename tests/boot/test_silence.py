@@ -65,7 +65,7 @@ def test_only_a_job_that_is_surely_stuck_is_ended_and_all_are_warned_first(monke
     monkeypatch.setattr(silence_module, "DEFAULT_SECONDS", 0.05)
     monkeypatch.setattr(silence_module, "_TIMES_THE_LONGEST_SILENCE", 0)
     monkeypatch.setattr(stall, "say", said.append)
-    observer = Observer(Verl(), timeout)
+    observer = Observer(Verl(), timeout, [].extend)
     observer.read(output)
     job = SimpleNamespace(is_making_noise=bool)
 

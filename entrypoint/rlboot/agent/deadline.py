@@ -35,5 +35,5 @@ def _step(attempt: Attempt, supervisor: Supervisor) -> float:
     """A trainer that can save at once is stopped only if its step would not end in time. Any other must finish it."""
     if not (history := attempt.history.refresh()).is_listening:
         return 0
-    usual = statistics.median([*supervisor.step_seconds.values()][-_STEPS_TIMED:] or [0])
-    return max(0, usual - supervisor.seconds_since_a_step) if history.saves_at_once else usual
+    usual = statistics.median([*supervisor.logbook.step_seconds.values()][-_STEPS_TIMED:] or [0])
+    return max(0, supervisor.logbook.last_step_ended + usual - time.monotonic()) if history.saves_at_once else usual

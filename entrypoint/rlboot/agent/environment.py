@@ -2,7 +2,7 @@
 
 from rlboot import preflight
 from rlboot.runtimes.ray import daemons
-from rlboot.specs import events, script
+from rlboot.specs import events, folders, script
 from rlboot.state import Attempt, Node
 from rlboot.system import stack_hook
 from rlboot.util.console import say
@@ -17,11 +17,14 @@ _DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
     **daemons.PRIVATE,
 }
+_TENSORBOARD = ("TENSORBOARD_DIR", "TENSORBOARD_LOGGING_DIR")  # verl's, and transformers'
 
 
 def of_node(node: Node) -> dict[str, str]:
     env = {**_DEFAULTS, **node.env, "RLBOOT_PLATFORM": node.cluster.platform, **node.image.variables()}
     env.pop("RLBOOT_REHEARSE", None)
+    if node.output in (node.settings.output, node.cluster.output) and not node.facts.output_error:
+        env = dict.fromkeys(_TENSORBOARD, str(node.output.absolute() / folders.TENSORBOARD)) | env
     names = (*preflight.NAMES, *node.trainer.checks)
     if unknown := sorted(node.settings.skip.difference(names)):
         say(f"warning: RLBOOT_SKIP has {', '.join(unknown)}, which is no check. The checks are {', '.join(names)}")

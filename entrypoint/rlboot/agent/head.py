@@ -9,8 +9,9 @@ from rlboot.agent.ledger import Ledger
 from rlboot.link import topics
 from rlboot.link.hub import Hub, Peer
 from rlboot.link.topics import Decision, Roster, Summary
+from rlboot.results import left_files
 from rlboot.specs import report as reports
-from rlboot.specs.report import Report
+from rlboot.specs.report import Alarm, Report
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt, Node
 from rlboot.supervisor import Supervisor
@@ -26,6 +27,7 @@ _SECONDS_FOR_A_ROLL_CALL = 15
 _SECONDS_FOR_AN_ANSWER = 3
 _SECONDS_TO_KILL_A_JOB = 10
 _STEPS_SENT_TO_WORKERS = 10_000
+_MOST_NODES_NAMED = 3
 
 
 class Head:
@@ -89,21 +91,22 @@ class Head:
         self._hub.announce(topics.VERDICT, verdict)
         return verdict
 
-    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
+    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, own: Summary) -> Decision:
         node, hub = self._node, self._hub
         await self._wait_for_latecomers(verdict)
         hub.announce(topics.SAVED, True)
-        patience = _patience(attempt, verdict) + (uploading := mirror.patience(attempt, verdict))
+        uploading = mirror.patience(attempt, verdict)
+        patience = _patience(attempt, verdict) + left_files.SECONDS_ALLOWED + uploading
         if uploading and verdict.exit_code:
             supervisor.report(verdict).write(node.output)  # in case the platform does not wait for the uploads
         summaries, upload_error = await asyncio.gather(
             hub.collect(topics.STOPPED, patience), mirror.flush(attempt, uploading)
         )
         attempt.workers = hub.members
-        report = supervisor.report(self._with_summaries(verdict, summaries))
+        report = self._with_warnings(supervisor.report(self._with_gaps(verdict, summaries)), {0: own, **summaries})
         errors = [upload_error, *(each.upload_error for each in summaries.values())]
         report = replace(report, verdict=await mirror.send_the_model(attempt, report, errors))
-        decision = self._decide(attempt, self._ledger.add(report, supervisor.step_seconds, attempt.history))
+        decision = self._decide(attempt, self._ledger.add(report, supervisor.logbook.step_seconds, attempt.history))
         is_written = await self._store(attempt, report := decision.report, is_final=not decision.tries_again)
         # Every node gets the whole report, because a platform may keep any one node's copy.
         theirs = replace(report, metrics=report.metrics[-_STEPS_SENT_TO_WORKERS:])
@@ -153,12 +156,20 @@ class Head:
         fix = f"Check that each started and can reach port {settings.port}, or raise RLBOOT_JOIN_TIMEOUT."
         return Outcome.NOT_FORMED.because(message, fix, cause="node-missing")
 
-    def _with_summaries(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
-        peers = self._hub.peers
-        if idle := [peers[rank].facts.label for rank in sorted(summaries) if summaries[rank].was_idle]:
+    def _with_warnings(self, report: Report, summaries: dict[int, Summary]) -> Report:
+        """A success repeats them, since nobody reads the log of one."""
+        warnings, peers, verdict = [*report.warnings], self._hub.peers, report.verdict
+        if idle := [peers[rank].facts.label for rank in sorted(peers.keys() & summaries) if summaries[rank].was_idle]:
             remark = f"{count(len(idle), 'node')} of {self._nodes} did nothing: {listing(idle)}."
             fix = "Use fewer nodes, or see that the job spreads its work, and leaves starting Ray to rlboot."
-            verdict = verdict if verdict.exit_code else verdict.plus(remark, fix)
+            warnings += [] if verdict.exit_code else [Alarm("idle-nodes", f"{remark} {fix}")]
+        warnings += [each.files_lost for each in summaries.values() if each.files_lost][:_MOST_NODES_NAMED]
+        if warnings and not verdict.exit_code:
+            verdict = verdict.plus(" ".join(f"Warning: {each}" for each in warnings))
+        return replace(report, verdict=verdict, warnings=tuple(warnings))
+
+    def _with_gaps(self, verdict: Verdict, summaries: dict[int, Summary]) -> Verdict:
+        peers = self._hub.peers
         gaps = {rank: max(peers[rank].channel.recent_gap, each.heartbeat_gap) for rank, each in summaries.items()}
         if verdict.outcome in ("failed", Outcome.STALLED.label, Outcome.LOST.label) and any(gaps.values()):
             rank = max(gaps, key=gaps.__getitem__)

@@ -1,8 +1,11 @@
 """A node's whole life. The head and the workers take the same steps, each in its own role."""
 
+import time
+
 from rlboot import runtimes
-from rlboot.agent import deadline, environment, mirror, setup, sidecar
+from rlboot.agent import deadline, environment, mirror, setup, sidecar, working_folder
 from rlboot.agent.role import Role
+from rlboot.link.topics import Summary
 from rlboot.specs.verdict import Verdict
 from rlboot.state import Attempt, Node
 from rlboot.supervisor import Supervisor
@@ -27,7 +30,7 @@ async def live(node: Node, role: Role) -> Verdict:
                         await role.await_everyone(attempt)  # so that all hear of it if either fails at once
                         await setup.run(attempt)
                         await sidecar.start(attempt)
-                    attempt.env = environment.of_attempt(attempt)
+                    attempt.env, attempt.began = environment.of_attempt(attempt), time.time()
                     runtime = runtimes.make(attempt, supervisor)
                     starting = attempt.background(runtime.start())  # it need not wait for the slowest node
                     await role.gather(attempt)
@@ -37,7 +40,8 @@ async def live(node: Node, role: Role) -> Verdict:
 
             verdict = await role.agree(attempt)
             was_idle = await runtime.stop(verdict) if runtime else False
-            decision = await role.conclude(attempt, verdict, supervisor, was_idle)
+            summary = Summary(was_idle, files_lost=await working_folder.keep(attempt))
+            decision = await role.conclude(attempt, verdict, supervisor, summary)
         if not decision.tries_again:
             return decision.report.verdict
         number = attempt.number + 1  # a replacement has taken the head's

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlboot.platforms import kubernetes, tractorun
-from rlboot.specs import events
+from rlboot.specs import events, folders, metrics
 from rlboot.specs import report as reports
 from rlboot.specs.events import Upload
 from rlboot.specs.findings import CHECK_S3
@@ -84,10 +84,18 @@ async def send_the_model(attempt: Attempt, report: Report, errors: Sequence[str]
 
 
 async def send_the_report(attempt: Attempt) -> None:
-    if _heartbeat(attempt).exists():
-        events.emit(Upload(str(attempt.node.output.absolute()), (reports.FILE,), ""), attempt.history.path)
-        if error := await flush(attempt, _SECONDS_FOR_THE_REPORT):
-            say(f"warning: the report is not in S3. {error}")
+    """And then what the head has kept beside it, the most valuable first."""
+    if not _heartbeat(attempt).exists():
+        return
+    output = attempt.node.output.absolute()
+    records = [file for name in (reports.FILE, metrics.FILE, metrics.SAMPLES) if (file := output / name).exists()]
+    others = [file for name in (folders.TENSORBOARD, folders.LEFT_FILES) for file in uploads.files(output / name)]
+    for what, files in (("the report is", records), ("the job's other files are", others)):
+        if names := tuple(str(file.relative_to(output)) for file in files):
+            events.emit(Upload(str(output), names, ""), attempt.history.path)
+            if error := await flush(attempt, _SECONDS_FOR_THE_REPORT):
+                say(f"warning: {what} not in S3. {error}")
+                return
 
 
 def _heartbeat(attempt: Attempt) -> Path:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from rlboot.link.channel import Channel
 from rlboot.link.handshake import Membership, derive
-from rlboot.link.topics import Decision
+from rlboot.link.topics import Decision, Summary
 from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.state import Attempt, Node
 from rlboot.supervisor import Supervisor
@@ -29,7 +29,7 @@ class Role(Protocol):
     async def agree(self, attempt: Attempt) -> Verdict:
         """From this node's verdict to the one that all nodes act on."""
 
-    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
+    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, own: Summary) -> Decision:
         """Once the job has stopped here: complete the verdict, write the report, and say whether to try again."""
 
 

@@ -1,6 +1,7 @@
 """A worker lends its machine to the job, and ends as the head says."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from rlboot.agent import mirror, role
 from rlboot.link import topics
@@ -68,13 +69,13 @@ class Worker:
         self._has_the_heads_verdict = bool(verdict)
         return verdict or own
 
-    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, was_idle: bool) -> Decision:
+    async def conclude(self, attempt: Attempt, verdict: Verdict, supervisor: Supervisor, own: Summary) -> Decision:
         node, channel, decision = self._node, self._channel, None
         if channel and self._has_the_heads_verdict:
             if mirror.patience(attempt, verdict):  # Ray's ranks save here although no process of the job's is here
                 await channel.hear_unless_lost(topics.SAVED)
             upload_error = await mirror.flush(attempt, mirror.patience(attempt, verdict))
-            channel.post(topics.STOPPED, Summary(was_idle, channel.recent_gap, upload_error))
+            channel.post(topics.STOPPED, replace(own, heartbeat_gap=channel.recent_gap, upload_error=upload_error))
             decision = await channel.hear_unless_lost(topics.DECISION)
         decision = decision or Decision(supervisor.report(verdict))
         if decision.tries_again:

@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 from rlboot.link.channel import Topic
-from rlboot.specs.report import Report
+from rlboot.specs.report import Alarm, Report
 from rlboot.specs.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What a worker adds to the verdict."""
+    """What a node adds to the verdict."""
 
     was_idle: bool = False
     heartbeat_gap: float = 0
     upload_error: str = ""
+    files_lost: Alarm | None = None
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ A reader skips the events and keys that it does not know, so only a change of me
 
 import json
 import os
+from collections import deque
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from rlboot.specs.findings import Finding
-from rlboot.specs.report import Step
+from rlboot.specs.metrics import Logged, Sample
 from rlboot.util.console import say_now
 from rlboot.util.records import decode
 
@@ -33,6 +34,7 @@ class Checked:
     findings: tuple[Finding, ...] = ()
     is_checked: bool = True
     reports_saves: bool = False  # if so, a trainer that has sent no `saved` has no checkpoint
+    settings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,15 @@ class Noted:
     """Something that `check` should tell of a command other than a trainer."""
 
     finding: Finding
+
+
+@dataclass(frozen=True)
+class Logging:
+    """This trainer sends all that it logs, so its console is not read for that."""
+
+    total_steps: int | None = None
+    response_limit: int | None = None  # in tokens
+    scales_loss: bool = False  # as fp16 needs
 
 
 @dataclass(frozen=True)
@@ -123,14 +134,16 @@ class Scratch:
     path: str
 
 
-Event = (Started | Checked | Noted | Step | Exported | NotExported | Exited | Scratch) | (
-    Saved | Listening | Halted | Upload | Uploaded
+Event = (Started | Checked | Noted | Exported | NotExported | Exited | Scratch) | (
+    Logging | Logged | Sample | Saved | Listening | Halted | Upload | Uploaded
 )
 _KINDS: dict[str, type[Event]] = {
     "started": Started,
     "findings": Checked,
     "note": Noted,
-    "step": Step,
+    "logging": Logging,
+    "logged": Logged,
+    "sample": Sample,
     "saved": Saved,
     "listening": Listening,
     "halted": Halted,
@@ -169,7 +182,8 @@ class History:
         self.exits: list[Exited] = []
         self.checks: list[Checked] = []  # one for each trainer
         self.notes: list[Finding] = []
-        self.steps: dict[int, Step] = {}
+        self.logging: Logging | None = None
+        self.unread: deque[Logged | Sample] = deque()  # the logbook takes them, so that they do not pile up
         self.saved = saved
         self.is_listening = self.saves_at_once = self.has_begun_training = False
         self.halted: Halted | None = None
@@ -201,13 +215,15 @@ class History:
         match event:
             case Started():
                 self.running.add(event.pid)
-                self.last_started = event.pid
+                self.last_started, self.logging = event.pid, None
             case Checked():
                 self.checks.append(event)
             case Noted():
                 self.notes.append(event.finding)
-            case Step():
-                self.steps[event.step] = event
+            case Logging():
+                self.logging = event
+            case Logged() | Sample():
+                self.unread.append(event)
             case Saved():
                 self.saved = event
             case Listening():

@@ -12,3 +12,6 @@ CODE = ML / "code"
 CHECKPOINTS = ML / "checkpoints"
 MODEL = ML / "model"
 OUTPUT = ML / "output/data"
+
+# In the output folder.
+LEFT_FILES, TENSORBOARD = "files", "tensorboard"

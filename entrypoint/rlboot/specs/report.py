@@ -38,6 +38,9 @@ class Alarm:
     id: str
     message: str  # what was seen, its likely cause, and the fix
 
+    def __str__(self) -> str:
+        return f"{self.id}: {self.message}"
+
 
 @dataclass(frozen=True)
 class Report:

@@ -14,6 +14,7 @@ from rlboot.specs.verdict import UsageError
 from rlboot.util.redaction import redacted
 
 ON = ("1", "true", "yes", "on")
+ALARMS = ("nan-gradients", "no-reward-signal", "responses-truncated", "entropy-collapse")
 SHUTDOWN_SECONDS = 30  # what rlboot needs after the job's stop timeout, to stop Ray and write the report
 
 
@@ -78,6 +79,12 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.lower().replace(",", " ").replace("_", "-").split())
 
 
+def _alarms(text: str) -> frozenset[str]:
+    if not (names := _names(text)) <= {*ALARMS, "all"}:
+        raise ValueError(f"all, or some of {', '.join(ALARMS)}")
+    return frozenset(ALARMS) if "all" in names else names
+
+
 def _setting(default: object, parse: Callable[[str], object], meaning: str, *, shown: str | None = None) -> Any:
     return field(default=default, metadata={"parse": parse, "meaning": meaning, "default": shown or str(default)})
 
@@ -135,6 +142,10 @@ class Settings:
     )
     output: Path | None = _setting(
         None, Path, "The folder for report.json, on every node.", shown="the platform's, else a temporary folder"
+    )
+    keep_mb: int = _setting(256, _whole, "How many MB of the working folder's new files each node copies there.")
+    end_on: frozenset[str] = _setting(
+        frozenset(), _alarms, "Alarms that end the job, with commas between, or `all`.", shown="none"
     )
     log_dir: Path | None = _setting(
         None, Path, "A folder in which each node also appends its output to node-RANK.log.", shown="none"

@@ -17,6 +17,7 @@ class Outcome(Enum):
     LOST = 70, "a node was lost, or Ray, the vLLM server or a sidecar died on one"
     NOT_EXPORTED = 74, "a model was due, and none was exported"
     STALLED = 75, "the job went silent"
+    ALARM = 76, "ended by an alarm that RLBOOT_END_ON names"
     STOPPED = 143, "stopped from outside"
 
     def __init__(self, exit_code: int, meaning: str) -> None:

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from rlboot.state import Attempt
 from rlboot.supervisor import ending, notice, stall, stopping
 from rlboot.supervisor.background import Background
 from rlboot.supervisor.ending import Failure
+from rlboot.supervisor.logbook import Logbook
 from rlboot.supervisor.observer import Observer
 from rlboot.system import procfs, ray_traces
 from rlboot.system.job import JobProcess
@@ -27,25 +27,21 @@ _SECONDS_TO_END_WHAT_IS_LEFT = 0.5
 class Supervisor:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._node = attempt, attempt.node
-        self._observer = Observer(attempt.node.trainer, attempt.node.settings.stall_timeout)
+        self.logbook = Logbook(attempt)
+        self._observer = Observer(
+            self._node.trainer, self._node.settings.stall_timeout, self.logbook.read_from_the_console
+        )
         self._job: JobProcess | None = None
         self._background: Background | None = None
         self._saved_in_time = True
         attempt.node.signals.pass_on = self._pass_on
 
-    @property
-    def step_seconds(self) -> Mapping[int, float]:
-        return self._observer.step_seconds
-
-    @property
-    def seconds_since_a_step(self) -> float:
-        return time.monotonic() - self._observer.last_step_ended
-
     async def run(self, command: Sequence[str], env: Mapping[str, str]) -> Verdict:
         """Returns when the command has ended, and so has any work that it left running."""
         attempt, observer = self._attempt, self._observer
         env = {**env, "RLBOOT_OUTPUT": str(self._node.output)}
-        observer.begin()
+        observer.silence.begin()
+        attempt.background(self.logbook.follow())
         job = self._job = attempt.resources.enter_context(JobProcess(self._node.processes, command, env, observer.read))
         background = self._background = Background(attempt, job, env, observer.read)
         attempt.background(observer.backlog.work_off())
@@ -84,18 +80,18 @@ class Supervisor:
     def report(self, verdict: Verdict) -> Report:
         """With all that is known once the job has stopped: its steps, its model, and what survives of it."""
         observer, history = self._observer, self._attempt.history.refresh()
-        steps = {step.step: step for step in observer.metrics} | history.steps
+        self.logbook.close()
         if not self._saved_in_time:
             fix = "Raise RLBOOT_STOP_TIMEOUT, and the platform's grace period with it."
             verdict = verdict.plus("The trainer ran out of time to save.", fix)
         if verdict.exit_code:
             verdict = ending.with_what_survives(verdict, history)
         elif not self._attempt.rank and (history.checked or observer.has_heard_the_trainer):
-            verdict = ending.with_the_model(verdict, history, observer.last_step, self._node.settings)
+            verdict = ending.with_the_model(verdict, history, self.logbook.last_step, self._node.settings)
             verdict = ending.with_what_is_unproven(verdict, history) if self._node.settings.rehearse else verdict
         return replace(
             self._attempt.report(verdict),
-            metrics=tuple(step for _number, step in sorted(steps.items())),
+            metrics=tuple(step for _number, step in sorted(self.logbook.steps.items())),
             swallowed_errors=observer.swallowed_errors,
             model=history.model.folder if history.model else None,
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Protocol
 
+from rlboot.specs.metrics import Logged, name_of, value_of
 from rlboot.specs.report import Step
 from rlboot.specs.settings import Settings
 from rlboot.system.scripts import calls_in, script_in, script_text
@@ -75,9 +76,13 @@ class Trainer(Protocol):
         """What went wrong in a smoke test's training, although the trainer ended well."""
         return None
 
-    def steps_in(self, output: bytes) -> list[Step]:
-        """The training steps that a block of output reports."""
+    def logged_in(self, output: bytes) -> list[Logged]:
+        """What the trainer's console shows of its metrics, in a block of output."""
         return []
+
+    def steps_in(self, output: bytes) -> list[Step]:
+        found = (each for each in self.logged_in(output) if name_of("reward", each.data))
+        return [Step(each.step, value_of("reward", each.data)) for each in found]
 
     def speaks_in(self, output: bytes) -> bool:
         """Whether this output shows that the trainer's progress will reach rlboot, and not only a file."""

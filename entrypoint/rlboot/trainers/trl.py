@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from rlboot.specs import folders, trl_checkpoints
-from rlboot.specs.report import Step
+from rlboot.specs.metrics import Logged
 from rlboot.specs.settings import Settings
 from rlboot.system.scripts import calls_in, script_text, split_env
 from rlboot.trainers.base import Recipe, Trainer, text_of
@@ -30,6 +30,7 @@ _ONE_RANK = re.compile(
 _CONFIG = re.compile(r"--config[ =]+[\"']?([^\s\"']+)")
 _MODEL_IN_CONFIG = re.compile(r"^model_name_or_path: *[\"']?([^\s\"']+)", re.MULTILINE)
 _VALUE = r"': '?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)"
+_PAIR = re.compile(r"'([^']+)': '?([^',}]+)")
 _METRICS = {"step": "step", "reward": "reward", "entropy": "entropy", "grad-norm": "grad_norm"}
 _PROGRESS = re.compile(r"\| ([0-9]{1,12})/[0-9]+ \[")
 _DIFFERENCE, _LARGEST_DIFFERENCE = "sampling/sampling_logp_difference/mean", 0.1
@@ -118,7 +119,7 @@ class Trl(Trainer):
                 return f"the engine does not have the trainer's weights: their log probs differ by {difference:.2f}"
         return None
 
-    def steps_in(self, output: bytes) -> list[Step]:
+    def logged_in(self, output: bytes) -> list[Logged]:
         """TRL's own lines have no step's number, so that comes from its progress bar, or else by counting."""
         steps = []
         for _start, line in sorted({*lines_with("| ", output), *lines_with("'reward': ", output)}):
@@ -127,7 +128,7 @@ class Trl(Trainer):
             if "'reward': " in line and "'epoch': " in line:
                 named = _number(line, "step")
                 self._step = int(named) if math.isfinite(named) else max(self._bar, self._step + 1)
-                steps.append(Step(self._step, reward if math.isfinite(reward := _number(line, "reward")) else None))
+                steps.append(Logged.of(self._step, dict(_PAIR.findall(line))))
         return steps
 
     def speaks_in(self, output: bytes) -> bool:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 
-from rlboot.specs.report import Step
+from rlboot.specs.metrics import Logged
 from rlboot.system.scripts import Call, calls_in, script_in
 from rlboot.trainers.base import Trainer, text_of
 from rlboot.util.lines import lines_with, plain
@@ -52,7 +52,7 @@ _CHECKS = {
     "export": "Writes one Hugging Face model after a success. Refuses a model folder that cannot be written.",
     "launcher": "All of these. The trainer then starts exactly as it was called.",
 }
-_STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - ")
+_STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - (.*)")
 _NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
 # Step lines come on stdout. The controller's log lines come on stderr, as its progress bar will.
 _VOICE = (_REWARD_KEY.encode(), b"Training Progress", b" train/loss:")
@@ -146,14 +146,13 @@ class Verl(Trainer):
                 )
         return None
 
-    def steps_in(self, output: bytes) -> list[Step]:
-        steps = []
-        for _start, line in lines_with(_REWARD_KEY, output):
-            before, key, after = line.partition(f" {_REWARD_KEY}")
-            if key and (step := _STEP.search(before + " ")):
-                reward = _number(after)
-                steps.append(Step(int(step[1]), reward if math.isfinite(reward) else None))
-        return steps
+    def logged_in(self, output: bytes) -> list[Logged]:
+        found = []
+        for line in filter(None, (_STEP.search(line) for _start, line in lines_with("step:", output))):
+            pairs = (pair.partition(":") for pair in line[2].split(" - "))
+            if values := {name: _number(text) for name, colon, text in pairs if colon and "/" in name}:
+                found.append(Logged.of(int(line[1]), values))
+        return found
 
     def speaks_in(self, output: bytes) -> bool:
         return any(phrase in output for phrase in _VOICE) or bool(_CONTROLLERS_LOG.search(output))

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from rlboot.specs import metrics
 from rlboot.specs.findings import CHECK_S3, Finding, problem, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import gist, listing
@@ -42,6 +44,8 @@ def last_complete(uri: str, folder: Path, on_disk: int, download: Download) -> I
             yield problem(message, f"{CHECK_S3} Check the nodes' disks too.", is_certain=not on_disk)
             return
         if not defects:
+            with suppress(*ERRORS, OSError):  # a head that was killed has uploaded none
+                store.get(metrics.FILE, folder / metrics.COPY)
             return
         state = "damaged" if step.manifests else "incomplete"
         yield warning(f"{place}/{step.name} is {state}: {listing(defects, 3)}. It is passed over.")

@@ -113,6 +113,9 @@ class Store:
     def put(self, path: Path, key: str, progress: Progress) -> None:
         self._client.upload_file(str(path), **self._place(key), Callback=progress)
 
+    def get(self, key: str, path: Path) -> None:
+        self._client.download_file(**self._place(key), Filename=str(path))
+
     def seal(self, prefix: str, part: Part, files: dict[str, Stamp]) -> None:
         key = f"{prefix}/.rlboot-{part.save}-{part.number}-of-{part.of}.json"
         self._client.put_object(**self._place(key), Body=json.dumps(asdict(Manifest(files, part.owner))).encode())
@@ -126,7 +129,7 @@ class Store:
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
             try:
-                self._client.download_file(**self._place(f"{prefix}/{name}"), Filename=str(partial))
+                self.get(f"{prefix}/{name}", partial)
                 return Stamp.of(partial) == files[name] and bool(partial.replace(path))
             finally:
                 partial.unlink(missing_ok=True)

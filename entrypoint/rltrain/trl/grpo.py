@@ -1,7 +1,6 @@
 """One rank of trl-grpo.sh. It takes the flags of TRL's own script, and also resumes, and exports the model."""
 
 import importlib
-import math
 import os
 import sys
 from pathlib import Path
@@ -15,18 +14,29 @@ import trl.rewards
 from trl.scripts.grpo import make_parser
 
 from rlboot.specs.events import Checked, emit
-from rlboot.specs.report import Step
+from rlboot.specs.metrics import Sample, is_sampled
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome
 from rlboot.util.console import say_now
+from rltrain.optional import warn_on_error
 from rltrain.trl import checkpoints
 
 
-class _ReportSteps(transformers.TrainerCallback):
-    def on_log(self, _args: Any, state: Any, _control: Any, logs: Any = None, **_unused: object) -> None:
-        logs["step"] = state.global_step
-        if "reward" in logs and state.is_world_process_zero:
-            emit(Step(state.global_step, float(logs["reward"]) if math.isfinite(logs["reward"]) else None))
+class _Report(transformers.TrainerCallback):
+    """Number the console's lines, and sample the best and the worst answer to one prompt."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def on_log(self, args: Any, state: Any, _control: Any, logs: Any = None, **_unused: object) -> None:
+        step = logs["step"] = state.global_step
+        if "reward" in logs and state.is_world_process_zero and is_sampled(step, state.max_steps):
+            with warn_on_error("sample this step's answers"):
+                last, weights = self._trainer._logs, self._trainer.reward_weights
+                rewards = torch.tensor([[*each] for each in last["rewards"].values()]).T
+                scores = (rewards * weights).nansum(1)[: args.num_generations]
+                for n in dict.fromkeys([int(scores.argmax()), int(scores.argmin())]):
+                    emit(Sample.of(step, str(last["prompt"][n]), str(last["completion"][n]), scores[n]))
 
 
 def _reward(name: str) -> Any:
@@ -79,8 +89,9 @@ def _train() -> None:
         eval_dataset=_rows(script, script.dataset_test_split) if training.eval_strategy != "no" else None,
         quantization_config=trl.get_quantization_config(model),
         peft_config=trl.get_peft_config(model),
-        callbacks=[_ReportSteps(), checkpoints.MarkComplete(training)],
+        callbacks=[checkpoints.MarkComplete(training)],
     )
+    trainer.callback_handler.callbacks.insert(0, _Report(trainer))  # before the one that prints
     trainer.train(resume_from_checkpoint=resumed)
     _export(trainer, Settings.read(os.environ).model_dir)
     trainer.accelerator.wait_for_everyone()

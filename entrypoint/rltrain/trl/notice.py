@@ -1,4 +1,4 @@
-"""Save at the step's end when rlboot gives notice. Importing this gives every transformers Trainer the callback."""
+"""Save at the step's end when rlboot gives notice."""
 
 import os
 import signal
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers.trainer import DEFAULT_CALLBACKS
 from transformers.trainer_callback import TrainerCallback
 
 from rlboot.specs.events import Event, Halted, Listening, Saved, emit, has_notice
@@ -54,6 +53,3 @@ def on_any_rank(args: Any, is_so: bool) -> bool:
 def _tell(args: Any, event: Event) -> None:
     if args.local_process_index == 0:
         emit(event)
-
-
-DEFAULT_CALLBACKS.append(SaveOnNotice)

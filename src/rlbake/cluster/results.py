@@ -17,9 +17,10 @@ from rlbake.cluster.plan import VERL_DEFAULT_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
-from rlboot.specs.folders import CHECKPOINTS, CODE, MODEL, OUTPUT
+from rlboot.specs.folders import CHECKPOINTS, CODE, LEFT_FILES, MODEL, OUTPUT
 
 _RUNS = Path("runs")
+_OF_ONE_RUN = ("logs", "report.json", "report.html", "stacks", "metrics*.jsonl", "samples*.jsonl", LEFT_FILES)
 _FROM_CODE = ".from-working-folder"  # in checkpoints/, it lists the entries that are restored to verl's default folder
 
 
@@ -62,7 +63,7 @@ def _writing_to(out: Path) -> Iterator[None]:
 
 def prepare(out: Path) -> None:
     with _writing_to(out):
-        paths = [out / name for name in ("logs", "report.json", "stacks")]
+        paths = [path for pattern in _OF_ONE_RUN for path in out.glob(pattern)]
         _move_to_earlier(out, [path for path in paths if path.is_file() or any(path.glob("*"))])
         for name in ("logs", "model", "checkpoints"):
             (out / name).mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from rlboot.system.processes import describe_exit, last_lines
 from rlboot.util.console import say_now
 from rlboot.util.files import write_error
 from rlboot.util.wording import listing
+from rltrain.optional import warn_on_error
 from rltrain.verl.checkpoints import disk, keeper, mirror, model_folder, steps
 from rltrain.verl.checkpoints.steps import Checkpoint
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL
@@ -50,7 +51,7 @@ class Export:
         nodes.each(disk.restore_backups, self.checkpoints)
         checkpoint = self._last_checkpoint(nodes)
         if self.mirrored is not None and disk.DATALOADER in checkpoint.intact:
-            with keeper.warn_on_error(f"hand {checkpoint.folder.name} to the uploaders"):
+            with warn_on_error(f"hand {checkpoint.folder.name} to the uploaders"):
                 mirror.offer(nodes, checkpoint.folder, self.mirrored, is_last=True)
         # A checkpoint that has come back from S3 has only its shards.
         has_weights = any(_HF_MODEL in name and name.endswith(".safetensors") for name in checkpoint.intact)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from rlboot.specs.events import Saved, emit, has_notice
 from rlboot.specs.findings import DEFAULT, Finding, problem, warning
 from rlboot.system import uploads
 from rlboot.util.console import say_now
-from rlboot.util.redaction import redacted
 from rlboot.util.wording import gigabytes, listing
+from rltrain.optional import warn_on_error
 from rltrain.verl.checkpoints import disk, mirror, owner, steps
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
@@ -196,12 +196,3 @@ class Keeper:
         whole = {disk.step_folder(folder, n).name: n for n in own if n not in self._pruned}
         progress = nodes.each(uploads.Progress.of, folder, list(whole), self._since).values()
         return [whole[name] for name in uploads.spared(list(whole), min(self._limits.values()), progress)]
-
-
-@contextmanager
-def warn_on_error(action: str) -> Iterator[None]:
-    """An exception from the callback would end the training."""
-    try:
-        yield
-    except Exception as error:
-        say_now(f"warning: could not {action}: {redacted(str(error)).strip()[-300:]}")

@@ -14,17 +14,17 @@ def install(run: VerlRun) -> Iterator[Finding]:
     """The current trainer needs no setting: rltrain.hook registers `current` wherever it is imported."""
     if run.is_v1 or not _is_possible(run):
         return
-    if run.config[_KEY]:
+    if not run.config[_KEY]:
+        yield Finding(DEFAULT, f"{run.config.put(_KEY, _MANAGER)}, to keep the metrics and to save at a stop")
+    elif run.saves:
         yield warning(f"With your own {_KEY}, the legacy trainer does not save when the job is stopped.")
-    else:
-        yield Finding(DEFAULT, f"{run.config.put(_KEY, _MANAGER)}, to save at a stop")
 
 
 def is_installed(run: VerlRun) -> bool:
-    return _is_possible(run) and (run.is_v1 or run.config[_KEY] == _MANAGER)
+    return _is_possible(run) and run.saves and (run.is_v1 or run.config[_KEY] == _MANAGER)
 
 
 def _is_possible(run: VerlRun) -> bool:
     has_own_loop = run.is_experimental or (run.main and run.main.has_own_loop)
     is_followed = run.cluster.nodes and not run.cluster.is_borrowed and "notice" not in run.cluster.skip
-    return bool(run.verl.version == SUPPORTED_VERSION and is_followed and run.saves and not has_own_loop)
+    return bool(run.verl.version == SUPPORTED_VERSION and is_followed and not has_own_loop)

@@ -1,4 +1,4 @@
-"""verl's current trainers, with a Listener in their hooks. Importing this registers them.
+"""verl's current trainers, with a Listener in their hooks and a Logbook in their logger. Importing this registers them.
 
 They take the places of verl's own, since it treats any name but `sync` as asynchronous.
 """
@@ -6,14 +6,43 @@ They take the places of verl's own, since it treats any name but `sync` as async
 import copy
 from typing import Any
 
+import transfer_queue
 import verl
 from verl.trainer.ppo.v1.trainer_base import TRAINER_REGISTRY
 
 from rlboot.specs.events import has_notice
+from rltrain.optional import warn_on_error
+from rltrain.verl.logbook import Logbook
 from rltrain.verl.notice.listener import Listener, is_wanted
 from rltrain.verl.source import SUPPORTED_VERSION
 
 Trainer: Any = object  # each is mixed into one of verl's
+
+
+class WithALogbook(Trainer):
+    @property
+    def logger(self) -> Any:
+        return self._verls_logger
+
+    @logger.setter
+    def logger(self, logger: Any) -> None:
+        """No hook comes between the making of the logger and the first validation."""
+        self._verls_logger, self._logbook = logger, Logbook(self, logger)
+
+    def _compute_metrics(self, batch: Any, *arguments: Any, **named: Any) -> None:
+        def fetch(keys: list[str], *fields: str) -> Any:
+            return transfer_queue.kv_batch_get(keys=keys, partition_id=batch.partition_id, select_fields=[*fields])
+
+        def tokens(number: int) -> Any:
+            found = fetch([keys[number]], "prompts", "responses")
+            return found["prompts"][0], found["responses"][0]
+
+        super()._compute_metrics(batch, *arguments, **named)
+        with warn_on_error("look at this step's responses"):
+            keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
+            rows = fetch(keys, "uid", "rm_scores")
+            scores = [float(each.sum()) for each in rows["rm_scores"].unbind()]
+            self._logbook.note_rollout(rows.pop("uid").tolist(), scores, tokens)
 
 
 class AtTheStepsEnd(Trainer):
@@ -84,4 +113,5 @@ class AtOnce(AtTheStepsEnd):
 
 if verl.__version__ == SUPPORTED_VERSION:
     for mode, own in TRAINER_REGISTRY.items():
-        TRAINER_REGISTRY[mode] = type(own.__name__, (AtOnce if mode == "sync" else AtTheStepsEnd, own), {})
+        bases = (WithALogbook, AtOnce if mode == "sync" else AtTheStepsEnd, own)
+        TRAINER_REGISTRY[mode] = type(own.__name__, bases, {})

@@ -19,6 +19,7 @@ from rlboot.specs.events import Halted, Listening, emit, has_notice
 from rlboot.specs.settings import Settings
 from rlboot.util.console import say_now
 from rlboot.util.wording import gist
+from rltrain.optional import warn_on_error
 from rltrain.verl.checkpoints import disk, keeper
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.run import FSDP_STRATEGIES
@@ -69,7 +70,7 @@ class Listener:
             return
         say_now(f"saving step {self._step}, since the job is being stopped")
         if engines_are_awake:
-            with keeper.warn_on_error("free the engines' memory before the save"):
+            with warn_on_error("free the engines' memory before the save"):
                 self._trainer.checkpoint_manager.abort_replicas()
                 self._trainer.checkpoint_manager.sleep_replicas()
         _spare_the_only_checkpoint(self._trainer.config.trainer)
@@ -103,7 +104,7 @@ class Listener:
 
     def _announce(self) -> None:
         self._saved = self._step
-        with keeper.warn_on_error("reach the nodes after a save"):
+        with warn_on_error("reach the nodes after a save"):
             keeper.announce(
                 Nodes(), disk.step_folder(self._folder, self._step), self._step, self._kept, is_last=has_notice()
             )
@@ -119,5 +120,5 @@ def _spare_the_only_checkpoint(settings: Any) -> None:
 
 
 def _tell(event: events.Event) -> None:
-    with keeper.warn_on_error("reach rlboot on every node"):
+    with warn_on_error("reach rlboot on every node"):
         Nodes().each(emit, event)
