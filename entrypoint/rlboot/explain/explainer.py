@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from rlboot.explain import errors, shards
 from rlboot.explain.causes import BY_ID, CAUSES, SYMPTOMS
 from rlboot.explain.causes.model import Cause, Sign
+from rlboot.explain.ignored import IgnoredExceptions
 from rlboot.explain.matching import first_exception, first_match
 from rlboot.explain.quotations import Samples
 from rlboot.explain.sieve import Sieve
@@ -52,6 +53,7 @@ class Unexplained:
 class _Finding:
     evidence: str
     step: int  # the number of calls to `next_step` before it was found
+    is_a_warning: bool
     is_survived: bool = False  # the job trained on, or finished, after it
 
 
@@ -59,7 +61,7 @@ class Explainer:
     def __init__(self) -> None:
         self._findings: dict[int, _Finding] = {}  # by priority
         self._context: set[bytes] = set()
-        self._samples, self._shards = Samples(), shards.ShardHistory()
+        self._samples, self._ignored, self._shards = Samples(), IgnoredExceptions(), shards.ShardHistory()
         self._errors = errors.Errors(_CRASHED, _STEPPED + _FINISHED)
         self._outcome = ""  # of the last verdict that rlboot itself printed
         self._verdict: Explanation | None = None
@@ -68,7 +70,7 @@ class Explainer:
 
     def read(self, block: bytes) -> None:
         """Search a block of complete lines."""
-        self._scan(self._samples.remove(plain(block)))
+        self._scan(self._ignored.remove(self._samples.remove(plain(block))))
 
     def next_step(self) -> None:
         """Forget errors that the job has survived. The last step's are kept, since Ray forwards lines late."""
@@ -86,19 +88,24 @@ class Explainer:
         return found if is_vague or (self._outcome == "lost" and BY_ID[found.cause].kills_nodes) else verdict
 
     def diagnosis(self) -> Explanation | Unexplained | None:
-        """The explanation, with the first real error if that names no cause, or only a symptom."""
+        """The explanation, with the first real error if that names no cause, or only a symptom or a warning."""
         found = self.explanation()
         if not found:
             error = self._errors.first() if self._outcome != "succeeded" else ""
             return Unexplained(error) if error else None
-        if found.cause in SYMPTOMS and (error := self._errors.first(only_raised=True)) and found.evidence not in error:
-            return replace(found, evidence=f"{error}\n{found.evidence}")
+        warnings = [finding.evidence for finding in self._findings.values() if finding.is_a_warning]
+        is_in_doubt = found.cause in SYMPTOMS or found.evidence in warnings
+        if is_in_doubt and found is not self._verdict and (error := self._errors.first(only_raised=True)):
+            lines = [line for line in error.splitlines() if line != found.evidence]
+            return replace(found, evidence="\n".join([*lines, found.evidence]))
         return found
 
     def _best_finding(self) -> Explanation | None:
         crashed = self._context.intersection(_CRASHED)
         for priority, finding in sorted(self._findings.items(), key=lambda item: (item[1].is_survived, item[0])):
             cause, sign = _SIGNS[priority]
+            if self._outcome == "succeeded" and (finding.is_survived or sign.is_weak):
+                continue  # from an earlier attempt, or from Ray as it is stopped
             # Logs get merged out of order, so an exception that seems survived may still have crashed the job.
             if self._has_context(sign) and (not finding.is_survived or (crashed and _RAISED.search(finding.evidence))):
                 return self._explain(cause, finding.evidence)
@@ -128,7 +135,7 @@ class Explainer:
 
     def _mark_survived(self, *, everything: bool) -> None:
         for priority, finding in self._findings.items():
-            if everything or _SIGNS[priority][0].is_survivable:
+            if everything or finding.is_a_warning or _SIGNS[priority][0].is_survivable:
                 self._findings[priority] = replace(finding, is_survived=True)
 
     def _find_signs(self, text: bytes, lowered: bytes, present: set[bytes]) -> None:
@@ -137,7 +144,7 @@ class Explainer:
             if known and known.step == self._step and not known.is_survived:
                 continue
             if match := first_match(sign, text, lowered):
-                self._findings[priority] = _Finding(match.evidence, self._step)
+                self._findings[priority] = _Finding(match.evidence, self._step, match.is_a_warning)
                 if sign.quotes_exception:
                     self._open_traceback = (priority, _TRACEBACK_BYTES)
                     self._follow_traceback(text[match.end :])

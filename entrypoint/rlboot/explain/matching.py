@@ -19,6 +19,7 @@ _EXCEPTION = re.compile(
 class Match:
     evidence: str
     end: int
+    is_a_warning: bool  # NCCL's are not, since WARN is the level of its errors
 
 
 def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
@@ -36,7 +37,8 @@ def first_match(sign: Sign, text: bytes, lowered: bytes) -> Match | None:
             and not is_quotation(text[line_start : min(at, line_start + _CONTEXT)], before)
         ):
             start = max(line_start, at - _LONGEST_SECRET)
-            return Match(excerpt(text[start:at], text[start:end]), end)
+            is_a_warning = was_caught(before) and "NCCL WARN" not in line
+            return Match(excerpt(text[start:at], text[start:end]), end, is_a_warning)
     return None
 
 

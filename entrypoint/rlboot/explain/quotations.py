@@ -12,7 +12,7 @@ _QUOTING = re.compile(
 )
 # The start of a line that echoes the command, or that rlboot itself printed.
 _ECHO = re.compile(rb"Error executing job with overrides|(?:^|\s)\++ \w|(?:^|[\s\",])rlboot: ")
-_CAUGHT = re.compile(rb"\b(?:warn|info|debug)\b|warning\b|failed to import", re.IGNORECASE)
+_CAUGHT = re.compile(rb"warning\b|warn(?<!\wwarn)\b|info(?<!\winfo)\b|debug(?<!\wdebug)\b|failed to import")
 
 _PROCESS = re.compile(rb"\((?:[\w.<>]{1,80} )?pid=[^)]{1,80}\)")
 _SAMPLE_MARK = re.compile(rb"(?:^|[\s\",:])\[(prompt|response|ground_truth|score)\]")
@@ -26,7 +26,7 @@ def is_quotation(line_start: bytes, before: bytes) -> bool:
 
 def was_caught(before: bytes) -> bool:
     """Whether the error was only logged, as a warning or below, and not raised."""
-    return bool(_CAUGHT.search(before))
+    return bool(_CAUGHT.search(before.lower()))
 
 
 class Samples:

@@ -16,18 +16,19 @@ class Sieve:
         """Each phrase must be in lower case, and on one line."""
         self._normalised = {phrase: _normalise(phrase) for phrase in phrases}
         self._short = {phrase for phrase, normalised in self._normalised.items() if len(normalised) < 2 * _WORD - 1}
-        self._by_word: dict[int, set[bytes]] = {}
+        # For each way that a phrase can be aligned, all the words that it then covers, under the first of them.
+        self._by_word: dict[int, list[tuple[bytes, frozenset[int]]]] = {}
         for phrase in self._normalised.keys() - self._short:
-            normalised = self._normalised[phrase]
-            for offset in range(_WORD):
-                self._by_word.setdefault(_words(normalised[offset:])[0], set()).add(phrase)
-        self._known_words = frozenset(self._by_word)
+            for words in (_words(self._normalised[phrase][offset:]) for offset in range(_WORD)):
+                self._by_word.setdefault(words[0], []).append((phrase, frozenset(words)))
+        self._known_words = frozenset(word for ways in self._by_word.values() for _, words in ways for word in words)
 
     def found_in(self, text: bytes) -> set[bytes]:
         # Most lines of a log differ only in their numbers, so duplicates are dropped once digits are removed.
         distinct = b"\n".join(set(_normalise(text).split(b"\n")))
+        seen = self._known_words.intersection(_words(distinct))
         candidates = self._short.union(
-            *(self._by_word[word] for word in self._known_words.intersection(_words(distinct)))
+            phrase for first in seen for phrase, words in self._by_word.get(first, ()) if words <= seen
         )
         likely = [phrase for phrase in candidates if self._normalised[phrase] in distinct]
         lowered = text.lower() if likely else b""

@@ -18,6 +18,8 @@ _LIBRARY = re.compile(rb"-packages/|/lib/python\d|^<|\.pyx$|\.pxi$|/bin/\w+$|/(?
 _RAYS_WRAPPER = re.compile(rb"ray::([\w.]{1,200}\(\)) \((pid=\d+, ip=[^,)]{1,80})")
 _CHAINED = re.compile(rb"During handling of the above exception|The above exception was the direct cause")
 _GOES_ON = re.compile(rb":\s*$|validation errors? for |NCCL error in: |^Error \w")
+_WHY_IT_DIED = re.compile(rb"The actor (?:is dead|died) because")
+_LINES_OF_A_DEAD_ACTOR = 10
 _HYDRAS_LAST_LINE = b"HYDRA_FULL_ERROR"
 _LINES_OF_A_MESSAGE = 3
 
@@ -25,11 +27,13 @@ _LINES_OF_A_MESSAGE = 3
 def quote(before: bytes, onward: bytes) -> list[str]:
     """The error is the first line of `onward`."""
     line, *following = onward.split(b"\n")
-    process = _process_of(line)
-    earlier = [each for each in reversed(before.split(b"\n")[:-1]) if _process_of(each) == process]
-    later = [each for each in following[:-1] if _process_of(each) == process and _HYDRAS_LAST_LINE not in each]
+    process = process_of(line)
+    earlier = [each for each in reversed(before.split(b"\n")[:-1]) if process_of(each) == process]
+    later = [each for each in following[:-1] if process_of(each) == process and _HYDRAS_LAST_LINE not in each]
     origin = _origin(line, earlier) if EXCEPTION.search(line[:1000]) else []
     rest = later[:_LINES_OF_A_MESSAGE] if _GOES_ON.search(line) else []
+    if b"The actor died unexpectedly" in line:
+        rest = [each for each in later[:_LINES_OF_A_DEAD_ACTOR] if _WHY_IT_DIED.search(each)][:1]
     return [text for each in (*origin, line, *rest, *_chained(later)) if (text := excerpt(b"", each))]
 
 
@@ -37,8 +41,8 @@ def without_prefix(line: str) -> str:
     return _PREFIX.sub("", line)
 
 
-def _process_of(line: bytes) -> list[bytes]:
-    return _PROCESS.findall(line, 0, 300)
+def process_of(line: bytes) -> tuple[bytes, ...]:
+    return tuple(_PROCESS.findall(line, 0, 300))
 
 
 def _origin(error: bytes, earlier: list[bytes]) -> list[bytes]:

@@ -54,8 +54,14 @@ CAUSES = (
         "Unable to find address for:",
         "no socket interface found",
         Sign("Using the loopback address as fallback", log_has=_PEER_FAILED, is_weak=True),
-        Sign("socketStartConnect: Connect to", near=r"No route to host|Network is unreachable"),
-        Sign("socketPollConnect: ", near=r"No route to host|Network is unreachable"),
+        "No usable listening interface found",
+        *(
+            Sign(call, near=r"No route to host|Network is unreachable", unless="retrying")
+            for call in ("socketStartConnect", "socketPollConnect", "Net : Connect to")
+        ),
+        Sign("Software caused connection abort", near="socketStartConnect", is_weak=True),
+        Sign("Connect: exceeded timeouts", is_weak=True),
+        Sign("returned Connection timed out, exceeded error retry count", is_weak=True),
         is_survivable=True,
     ),
     cause(
@@ -66,6 +72,7 @@ CAUSES = (
         Sign("Call to ibv_modify_qp failed", unless="NCCL INFO|timed out", is_weak=True),
         Sign("NET/OFI Couldn't open", log_has=_NCCL_FAILED, is_weak=True),
         Sign("NET/OFI Creating new endpoint", near="failed", log_has=_NCCL_FAILED, is_weak=True),
+        Sign("Try selecting NICs of only one link type", near="connect incompatible|Remote ", is_weak=True),
         Sign("WARN Error: network", near="not found", is_weak=True),
         Sign("Failed to initialize any NET plugin", is_weak=True),
         is_survivable=True,
@@ -79,11 +86,21 @@ CAUSES = (
         is_survivable=True,
     ),
     cause(
+        "ray-agent-failed",
+        "One of Ray's agents died on a node, and took the node's raylet with it.",
+        "Read dashboard_agent.log and runtime_env_agent.log in Ray's logs on that node. Common reasons are a port that"
+        " is in use, a lack of memory, and a version of grpcio that Ray does not support.",
+        Sign("The raylet exited immediately because", is_weak=True),
+        kills_nodes=True,
+    ),
+    cause(
         "node-lost",
         "A node died.",
         "Replace the node, and resume. Its own log or the platform's events say why it died.",
         Sign("has been marked dead because the detector has missed too many heartbeats", is_weak=True),
         Sign("its node has died", is_weak=True),
+        Sign("Owner's node has crashed", is_weak=True),
+        Sign("Raylet is terminated", near="Termination is unexpected", is_weak=True),
     ),
     cause(
         "ray-start-failed",
@@ -101,7 +118,18 @@ CAUSES = (
         "Run the job again. If it comes back, check the links and adapters of the nodes that it names.",
         Sign("IBV_WC_RETRY_EXC_ERR", is_weak=True),
         Sign("Got completion from peer", near=r"NET/IB.*(error|status)", is_weak=True),
+        Sign("Got completion with error", near=r"NET/IB", unless="NCCL INFO", is_weak=True),
+        Sign("async fatal event", near=r"NET/IB", is_weak=True),
         Sign("completed with error", near=r"NET/OFI", is_weak=True),
+        is_survivable=True,
+    ),
+    cause(
+        "rendezvous-timeout",
+        "The ranks did not all reach the address at which they meet.",
+        "Check that every rank started, and that all of them can reach the address and port in the message. With TRL's"
+        " vLLM server, that port is vllm_group_port.",
+        Sign("The client socket has timed out after", near=r"Error: |\[E", is_weak=True),
+        Sign("seconds waiting for clients", near=r"clients joined", is_weak=True),
         is_survivable=True,
     ),
     cause(
@@ -119,6 +147,15 @@ CAUSES = (
         Sign("watchdog got stuck", is_weak=True),
         Sign("wait timeout after", is_weak=True),
         Sign("Timed out waiting", near=r"ms for (send|recv) operation", is_weak=True),
+    ),
+    cause(
+        "engine-timeout",
+        "A step of the rollout engine never finished.",
+        "One of its workers hung or died, so read their output. If the step is only slow, raise"
+        " VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, or SGLang's watchdog_timeout.",
+        Sign("TimeoutError: RPC call to", near="timed out", is_weak=True),
+        Sign("Engine iteration timed out", is_weak=True),
+        Sign("Watchdog timeout (self.watchdog_timeout=", unless="soft=True", is_weak=True),
     ),
     cause(
         "head-unreachable",

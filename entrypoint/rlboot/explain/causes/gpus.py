@@ -77,4 +77,25 @@ CAUSES = (
         Sign("] Assertion `", near=r"block: \[.*thread: \["),
         "device-side assert triggered",
     ),
+    cause(
+        "cuda-launch-failure",
+        "A GPU kernel crashed.",
+        "If it is always on one GPU, look for an Xid in the host's dmesg, and replace that machine. Otherwise run with"
+        " CUDA_LAUNCH_BLOCKING=1 to find the kernel.",
+        "unspecified launch failure",
+        "an illegal instruction was encountered",
+    ),
+    cause(
+        "custom-all-reduce",
+        "The rollout engine's own all-reduce kernel failed.",
+        "Take expandable_segments:True out of PYTORCH_CUDA_ALLOC_CONF, or give the engine disable_custom_all_reduce.",
+        Sign("custom_all_reduce.cuh:", near="Failed: Cuda error"),
+    ),
+    cause(
+        "cuda-after-fork",
+        "A process used CUDA and then forked, so its child cannot use CUDA.",
+        "Start children with spawn: for vLLM, set VLLM_WORKER_MULTIPROC_METHOD=spawn. Keep CUDA out of data loaders.",
+        Sign("Cannot re-initialize CUDA in forked subprocess", must_be_raised=True),
+        is_survivable=True,
+    ),
 )

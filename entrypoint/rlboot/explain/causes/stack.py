@@ -59,6 +59,7 @@ CAUSES = (
         "A compiled extension was built for another version of torch.",
         "Install a build of the extension that matches the image's torch, or compile it in the image.",
         Sign("undefined symbol:", near=r"ImportError|OSError|symbol lookup error", must_be_raised=True),
+        Sign("operator torchvision::nms does not exist", must_be_raised=True),
     ),
     cause(
         "ray-version-mismatch",
