@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import boto3
 import pytest
@@ -20,6 +21,7 @@ TRAINER = """
 import os, sys, time
 from pathlib import Path
 from rlboot.specs.events import Part, Upload, emit
+from rlboot.specs.metrics import Logged
 from rltrain.mirror import handover
 rank, nodes = int(os.environ["NODE_RANK"]), int(os.environ["NNODES"])
 for number in sys.argv[1:]:
@@ -27,6 +29,7 @@ for number in sys.argv[1:]:
         time.sleep(0.05)
     (step := Path(f"disk-{rank}/global_step_{number}")).mkdir(parents=True)
     (step / f"shard-{rank}").write_text(f"step {number} of rank {rank}")
+    emit(Logged(int(number), {"reward": 1}))
     part = Part(number, rank + 1, nodes, keep=2)
     emit(Upload(str(step.absolute()), (f"shard-{rank}",), f"checkpoints/steps/{step.name}", part))
 Path("model").mkdir(exist_ok=True)
@@ -56,7 +59,8 @@ def restored(folder, on_disk=0):
     def download(step, manifest):
         return Store(URI).download(step.prefix, manifest.files, folder / step.name)
 
-    findings = list(restore.last_complete(URI, Path("/steps"), on_disk, download))
+    with mock.patch.object(restore, "prefix_of", lambda _folder: STEPS):
+        findings = list(restore.last_complete(URI, folder, on_disk, download))
     return {path.read_text() for path in folder.rglob("shard-*")}, "\n".join(map(str, findings))
 
 
@@ -66,10 +70,11 @@ def test_saves_are_mirrored_pruned_verified_and_set_aside(nodes, bucket, tmp_pat
     assert [node.exit_code for node in started] == [0, 0]
     assert [name for name in bucket.names() if "/.rlboot-" not in name] == [
         *(f"{STEPS}/global_step_{step}/shard-{rank}" for step in (2, 3) for rank in (0, 1)),
-        *("model/config.json", "model/model.safetensors", "report.json"),
+        *("metrics.jsonl", "model/config.json", "model/model.safetensors", "report.json"),
     ]
     assert json.load(bucket.Object("a run/report.json").get()["Body"]) == started[0].report
     assert restored(tmp_path / "a") == ({"step 3 of rank 0", "step 3 of rank 1"}, "")
+    assert (tmp_path / "a/.rlboot-metrics.jsonl").read_text().count("\n") == 3
     assert restored(tmp_path / "b", on_disk=3) == (set(), "")
 
     bucket.put_object(Key=f"a run/{STEPS}/global_step_3/shard-1", Body=b"step 3 of rank ?")

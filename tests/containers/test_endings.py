@@ -81,6 +81,7 @@ def test_a_stray_daemon_is_named_and_so_is_a_node_that_did_nothing(cluster):
     assert cluster.exit_codes() == [0, 0]
     assert "which rlboot ended: sleep." in cluster.report(0)["message"]
     assert "did nothing: node 1 (algo-2)." in cluster.report(0)["message"]
+    assert [each["id"] for each in cluster.report(0)["warnings"]] == ["idle-nodes"]
 
 
 @long

@@ -9,7 +9,7 @@ from rlboot.trainers.verl import Verl
 from support import guides, packages
 from support.images import build, config
 from support.programs import rlbake, run, write_program
-from support.rehearsals import INSIDE, gain, heads_log, problems, rehearse
+from support.rehearsals import INSIDE, gain, heads_log, lines_of, problems, rehearse
 
 pytestmark = pytest.mark.docker
 
@@ -43,6 +43,12 @@ def test_the_demo_learns_on_two_nodes(cuda, tmp_path):
     assert {"model_world_size_2_rank_0.pt", "model_world_size_2_rank_1.pt", "model.safetensors"} <= saved
     assert report["model"] == "/opt/ml/model"
     assert (out / "model/tokenizer.json").exists() is True
+    assert report["warnings"] == []
+    assert report["settings"]["trainer.total_training_steps"] == "12"
+    logged = lines_of(out / "metrics.jsonl")
+    assert [line["data"]["critic/score/mean"] for line in logged] == list(map(float, printed))
+    assert any(name.startswith("val-core/") for name in logged[-1]["data"])
+    assert {sample["step"] for sample in lines_of(out / "samples.jsonl")} == {1, 2, 5, 10, 12}
 
 
 def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path):
@@ -78,6 +84,32 @@ def test_a_baked_model_and_data_rehearse_offline_with_the_users_own_verl(cuda, t
     report = rehearse(tmp_path / "out", "--", "grpo.sh", image=tag)
     assert report["metrics"] == [{"step": 1, "reward": 0.625}, {"step": 2, "reward": 0.625}]
     assert f"/models/{model}" in (tmp_path / "out/logs/node-0.log").read_text()
+
+
+@pytest.mark.long
+def test_a_constant_reward_raises_its_alarm_and_the_jobs_files_are_kept(cuda, tmp_path):
+    (reward := tmp_path / "mine.py").write_text("def compute_score(**sample):\n    return 0.7\n")
+    job = "grpo.sh reward.custom_reward_function.path=/mine.py trainer.total_training_steps=10"
+    job += " trainer.logger=[tensorboard] trainer.rollout_data_dir=rollouts 2>&1 | tee train.log"
+    report = rehearse(out := tmp_path / "out", "-v", f"{reward}:/mine.py:ro", "--", "bash", "-c", job)
+    assert [each["id"] for each in report["warnings"]] == ["no-reward-signal"]
+    assert "no-reward-signal" in report["message"]
+    assert "Training Progress" in (out / "files/node-0/train.log").read_text()
+    assert len(list(out.glob("files/node-*/rollouts/*.jsonl"))) == 10
+    assert any(b"critic/score/mean" in file.read_bytes() for file in out.glob("tensorboard/events.*"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("trainer", ["trainer.use_v1=True", "trainer.use_v1=False"])
+def test_a_broken_gradient_raises_its_alarm_from_the_trainers_own_logger(cuda, tmp_path, trainer):
+    (reward := tmp_path / "mine.py").write_text("def compute_score(**sample):\n    return float('nan')\n")
+    job = ["grpo.sh", "reward.custom_reward_function.path=/mine.py", "trainer.total_training_steps=2", trainer]
+    job += ["trainer.val_before_train=True", "trainer.save_freq=-1", "trainer.logger=[]"]
+    report = rehearse(out := tmp_path / "out", "-v", f"{reward}:/mine.py:ro", "-e", "RLBOOT_SKIP=shrink", "--", *job)
+    assert [each["id"] for each in report["warnings"]] == ["nan-gradients"]
+    assert "critic/score/mean:" not in heads_log(out)
+    assert [line["step"] for line in lines_of(out / "metrics.jsonl")] == [0, 1, 2]
+    assert {sample["step"] for sample in lines_of(out / "samples.jsonl")} == {1, 2}
 
 
 @pytest.mark.long

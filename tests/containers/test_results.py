@@ -13,7 +13,7 @@ from rlbake.cluster import run as local
 from rlbake.cluster.plan import Request
 from support.cluster import docker, nodes_marked
 from support.programs import RLBAKE, eventually
-from support.rehearsals import TWO_NODES, chance_of_a_digit, gain, heads_log, pytest_as_the_job, rehearse
+from support.rehearsals import TWO_NODES, chance_of_a_digit, gain, heads_log, lines_of, pytest_as_the_job, rehearse
 
 pytestmark = pytest.mark.docker
 
@@ -39,6 +39,7 @@ def test_ppo_leaves_its_trained_model_and_resumes_past_a_truncated_shard(cuda, t
     os.truncate(tmp_path / "checkpoints/global_step_12/critic/optim_world_size_2_rank_1.pt", 5000)
     resumed = rehearse(tmp_path, "--", "ppo.sh", "trainer.total_training_steps=10")
     assert [step["step"] for step in resumed["metrics"]] == [9, 10]
+    assert [line["step"] for line in lines_of(tmp_path / "metrics.jsonl")] == list(range(1, 11))
     assert "rank_1.pt is truncated. Falling back to step 8." in heads_log(tmp_path)
     assert steps_in(tmp_path) == ["global_step_10", "global_step_8", "incomplete_step_12"]
 

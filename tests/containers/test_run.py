@@ -28,6 +28,8 @@ def save():
 pin = lambda node: save.options(resources={f"node:{node['NodeManagerAddress']}": 0.01})
 print("saw", [ray.get(pin(node).remote()) for node in ray.nodes()])
 pathlib.Path("/opt/ml/model/weights").write_text(pathlib.Path("/input/text").read_text())
+pathlib.Path("train.log").write_text("kept")
+pathlib.Path("huge").write_bytes(bytes(2_000_000))
 sys.exit(7)
 """
 
@@ -49,6 +51,7 @@ def test_each_node_has_its_own_disk_and_all_files_come_back(slim, tmp_path):
         out,
         "-e",
         "NOTE=a $b",
+        "--env=RLBOOT_KEEP_MB=1",
         "-v",
         f"{tmp_path}:/input:ro",
     ]
@@ -62,6 +65,8 @@ def test_each_node_has_its_own_disk_and_all_files_come_back(slim, tmp_path):
     assert report["exit_code"] == 7
     assert report["nodes"] == 3
     assert report["platform"] == "sagemaker"
+    assert sorted(path.name for path in out.glob("files/*/*")) == ["not-kept.txt", "train.log"]
+    assert "could not be kept: huge." in report["warnings"][0]["message"]
     assert {"gather", "ray", "job"} <= report["phases"].keys()
     assert all("(exit 7)" in (out / f"logs/algo-{number}.log").read_text() for number in (1, 2, 3))
     assert docker_objects() == before

@@ -13,7 +13,7 @@ from support import guides
 from support.cluster import Cluster, docker
 from support.images import build, failures, smoke
 from support.programs import ROOT, rlbake, run, write_program
-from support.rehearsals import INSIDE, chance_of_a_digit, gain, heads_log, problems, rehearse
+from support.rehearsals import INSIDE, chance_of_a_digit, gain, heads_log, lines_of, problems, rehearse
 
 pytestmark = [pytest.mark.docker, pytest.mark.long]
 
@@ -59,6 +59,8 @@ def test_grpo_learns_and_leaves_its_model_and_resumes_past_a_truncated_file(trl,
     os.truncate(tmp_path / "checkpoints/checkpoint-15/optimizer.pt", 5000)
     resumed = rehearse(tmp_path, "--", "trl-grpo.sh", "--max_steps=12", image=trl)
     assert [step["step"] for step in resumed["metrics"]] == [11, 12]
+    assert [line["step"] for line in lines_of(tmp_path / "metrics.jsonl")] == list(range(1, 13))
+    assert {sample["step"] for sample in lines_of(tmp_path / "samples.jsonl")} == {12}
     assert resumed["model"] == "/opt/ml/model"
     assert "checkpoint-15 is incomplete" in heads_log(tmp_path)
 

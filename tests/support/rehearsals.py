@@ -31,6 +31,10 @@ def heads_log(out):
     return (out / "logs/node-0.log").read_text()
 
 
+def lines_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
 def gain(report):
     rewards = [step["reward"] for step in report["metrics"]]
     return fmean(rewards[-3:]) - fmean(rewards[:3])

@@ -7,7 +7,7 @@ A reader skips the events and keys that it does not know, so only a change of me
 
 import json
 import os
-from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,7 +19,8 @@ from rlboot.util.records import decode
 
 VERSION = 1
 VARIABLE = "RLBOOT_EVENTS"  # names the file. Where it is set, a trainer starts by way of the launcher.
-NOTICE = "notice"  # beside that file. rlboot makes it on every node when the job is to save and stop.
+LOGGED = "logged.jsonl"  # beside that file. It has the bulky events, so that readers of the others are spared them.
+NOTICE = "notice"  # also beside it. rlboot makes it on every node when the job is to save and stop.
 HEARTBEAT = "uploading"  # also beside it. The uploader touches it whenever it gets on.
 SECONDS_BETWEEN_HEARTBEATS = 30  # at most, or the upload is stuck
 
@@ -165,25 +166,39 @@ def emit(event: Event, path: Path | str | None = None) -> None:
     if not (path := path or os.environ.get(VARIABLE)):
         return
     name = next(name for name, kind in _KINDS.items() if isinstance(event, kind))
+    path = Path(path).with_name(LOGGED) if isinstance(event, Logged | Sample) else Path(path)
     try:
-        with Path(path).open("ab", buffering=0) as file:  # one write, so that several processes' lines do not mix
+        with path.open("ab", buffering=0) as file:  # one write, so that several processes' lines do not mix
             file.write(f"{json.dumps({'version': VERSION, 'event': name, **asdict(event)})}\n".encode())
     except OSError as error:
         say_now(f"warning: could not write to {path}: {error.strerror}. The verdict may be incomplete.")
+
+
+class Reader:
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def new_events(self) -> Iterator[Event]:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in (line for line in file if line.endswith(b"\n")):
+                self._offset += len(line)
+                with suppress(ValueError, LookupError, TypeError):
+                    if (fields := json.loads(line))["version"] == VERSION:
+                        yield decode(_KINDS[fields["event"]], fields)
 
 
 class History:
     """What the events so far add up to. A job may start several trainers, in turn or side by side."""
 
     def __init__(self, path: Path, saved: Saved | None = None) -> None:
-        self.path, self._offset = path, 0
+        self.path, self._reader = path, Reader(path)
         self.running: set[int] = set()  # launchers that have started, and have not said that they exited
         self.last_started: int | None = None
         self.exits: list[Exited] = []
         self.checks: list[Checked] = []  # one for each trainer
         self.notes: list[Finding] = []
         self.logging: Logging | None = None
-        self.unread: deque[Logged | Sample] = deque()  # the logbook takes them, so that they do not pile up
         self.saved = saved
         self.is_listening = self.saves_at_once = self.has_begun_training = False
         self.halted: Halted | None = None
@@ -202,13 +217,8 @@ class History:
         return self.uploaded == Uploaded(len(self.uploads))
 
     def refresh(self) -> "History":
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            file.seek(self._offset)
-            for line in (line for line in file if line.endswith(b"\n")):
-                self._offset += len(line)
-                with suppress(ValueError, LookupError, TypeError):
-                    if (fields := json.loads(line))["version"] == VERSION:
-                        self._add(decode(_KINDS[fields["event"]], fields))
+        for event in self._reader.new_events():
+            self._add(event)
         return self
 
     def _add(self, event: Event) -> None:
@@ -222,8 +232,6 @@ class History:
                 self.notes.append(event.finding)
             case Logging():
                 self.logging = event
-            case Logged() | Sample():
-                self.unread.append(event)
             case Saved():
                 self.saved = event
             case Listening():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlboot.results.metrics_file import MetricsFile
 from rlboot.specs import metrics
-from rlboot.specs.events import Logging, Saved
+from rlboot.specs.events import LOGGED, Logging, Reader, Saved
 from rlboot.specs.metrics import Logged, Sample, value_of
 from rlboot.specs.progress import Progress
 from rlboot.specs.report import Step
@@ -28,6 +28,7 @@ class Logbook:
         self.step_seconds: dict[int, float] = {}
         self.last_step, self.last_step_ended = 0, time.monotonic()
         self._disk = attempt.resources.enter_context(ThreadPoolExecutor(1))  # a slow one must not hold up a heartbeat
+        self._reader = Reader(attempt.folder / LOGGED)
         self._file: MetricsFile | None = None
         self._copied_for: Saved | None = None
         self._has_warned = False
@@ -49,9 +50,10 @@ class Logbook:
         self._disk.submit(self._copy).result()
 
     def _catch_up(self) -> None:
-        history = self._attempt.history.refresh()
-        while history.unread:
-            self._add(history.unread.popleft())
+        entries = [each for each in self._reader.new_events() if isinstance(each, Logged | Sample)]
+        history = self._attempt.history.refresh()  # afterwards, so that it has all that came before those
+        for entry in entries:
+            self._add(entry)
         if history.saved and history.saved != self._copied_for and history.saved.step <= self.last_step:
             self._copied_for = history.saved  # only now, since a trainer saves a step before it logs it
             self._disk.submit(self._copy)
