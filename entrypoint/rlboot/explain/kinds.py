@@ -19,11 +19,16 @@ LOGGED = (
     *(b"command not found", b"no such file or directory", b"permission denied", b": unbound variable"),
     *(b"(core dumped)", b" killed  ", b"died with <signal", b"bad substitution", b"can't open file '"),
     *(b"sigterm received at", b"sigsegv received at", b"sigbus received at", b"illegal instruction"),
-    *(b"cuda error", b"cuda failure"),
+    *(b"cuda error", b"cuda failure", b"curesult error", b" aborted  ", b"bus error", b"floating point exception"),
+    *(b"failed (exitcode: -", b"traceback : signal "),  # torchrun's only words for a rank that a signal killed
 )
 RELAYED = (b"a worker died or was killed", b"the actor is dead because", b"received sigquit from a child")
 
-_LOGGED_AS_AN_ERROR = re.compile(rb"\b(?:ERROR|FATAL|CRITICAL)\b|(?:^|[ \]])[Ee]rror: |\[E\d{3,4} |^Error \w")
+# C++ logs a level as one letter: before the date in torch and gRPC, and after the time in Ray.
+_LOGGED_AS_FATAL = re.compile(rb"\bF\d{3,4} \d\d:|,\d{3} [CF] \d")
+_LOGGED_AS_AN_ERROR = re.compile(
+    rb"\b(?:ERROR|FATAL|CRITICAL)\b|(?:^|[ \]])[Ee]rror: |^Error \w|\[E\d{3,4} |\bE\d{4} \d\d:|,\d{3} E \d"
+)
 # vLLM logs each line of a traceback as an error of its own.
 _CONTINUATION = re.compile(rb"\.py:\d+\](?:   |\s*$)")
 # What says only that something else failed.
@@ -33,17 +38,17 @@ _SYMPTOM = re.compile(
     rb"|ServerDisconnectedError|BrokenPipeError|EOFError|ConnectionResetError|ncclRemoteError|remote process exited"
     rb"|(?:reset|closed) by (?:remote )?peer|Connection (?:refused|aborted|was likely closed)|RemoteDisconnected"
     rb"|[Ss]ee (?:the )?(?:root cause|stack trace)|check the stack trace|initialization failed due to an exception"
-    rb"|A worker died|(?:srun|slurmstepd): error: .*(?:Exited|Terminated|CANCELLED)|failed \(exitcode"
+    rb"|A worker died|(?:srun|slurmstepd): error: .*(?:Exited|Terminated|CANCELLED)|failed \(exitcode: \d"
     rb"|collective operation timeout|wait timeout after|server can't be reached|Received sigquit"
     rb"|EngineCore (?:failed to start|encountered)|Executor failed|died unexpectedly|worker process has died"
-    rb"|RuntimeError: cancelled"
+    rb"|RuntimeError: cancelled|\(SIGTERM\) received by PID"
 )
 _NO_ERROR = re.compile(rb"Traceback \(most|File \"|Exception ignored|[Rr]etrying|Error executing job|HYDRA_FULL_ERROR")
 # What healthy jobs print too, as they probe for what they can do without.
 _ROUTINE = re.compile(
     rb"pip's dependency resolver|Unable to register cu\w+ factory|df: \S+/autotune|Failed to open libibverbs"
     rb"|aws-ofi-nccl initialization failed|NET/OFI Failed to initialize \w+ protocol|Got non-fatal async event"
-    rb"|metrics exporter agent"
+    rb"|metrics exporter agent|is over \d+% full"
 )
 
 
@@ -64,6 +69,8 @@ def kind_of(line: bytes) -> Kind | None:
         kind, at = Kind.RAISED, raised.start("name")
     elif phrase := next(filter(lowered.__contains__, FATAL + LOGGED + RELAYED), None):
         kind, at = Kind.RAISED if phrase in FATAL else Kind.LOGGED, lowered.find(phrase)
+    elif logged := _LOGGED_AS_FATAL.search(line):
+        kind, at = Kind.RAISED, logged.start()
     elif (logged := _LOGGED_AS_AN_ERROR.search(line)) and not _CONTINUATION.search(line):
         kind, at = Kind.LOGGED, logged.start()
     else:

@@ -8,17 +8,19 @@ from rlboot.explain import kinds
 from rlboot.explain.kinds import Kind
 from rlboot.explain.quotations import was_caught
 
-PHRASES = frozenset({b"error", b"exception", kinds.FROM_NCCL, *kinds.FATAL, *kinds.LOGGED, *kinds.RELAYED})
+_HINTS = (b"error", b"exception", b".cc:", b".cpp:")
+PHRASES = frozenset({*_HINTS, kinds.FROM_NCCL, *kinds.FATAL, *kinds.LOGGED, *kinds.RELAYED})
 LINE_BYTES = 1000  # the start of a line, which decides what it is
 
 _ENDS_OF_A_FLOOD = 20  # lines. Only the first and the last logged error are kept, so those between can be skipped.
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-# Each starts with plain text, which is searched for many times faster than a choice is.
-_ENDS_OF_A_NAME = [
+# For lines whose digits are all 0. Each starts with plain text, which is found many times faster than a choice.
+_RAISED = [
     *(re.compile(rb"%b(?=[:(]|[^\S\n]*\n)" % name) for name in (b"Error", b"Exception", b"StopIteration")),
     re.compile(rb"\.(?:[A-Z]\w{1,80}|[a-z]{0,20}error): "),
+    *map(re.compile, (b"F0000? 00:", b",000 [CF] ")),
 ]
-_LEVELS = [re.compile(mark) for mark in (b"ERROR", b"FATAL", b"CRITICAL", b"rror: ", rb"\[E000", b"Error ")]
+_LEVELS = [re.compile(mark) for mark in (b"ERROR", b"FATAL", b"CRITICAL", b"rror:? ", b"E000", b",000 E ")]
 
 
 class Suspects:
@@ -33,7 +35,7 @@ class Suspects:
 
     def errors(self) -> list[tuple[int, Kind]]:
         """Where each starts, in order: the first that was raised, and at least the first and last that were logged."""
-        found = dict(self._until(Kind.RAISED, self._lines(self._marks(kinds.FATAL, _ENDS_OF_A_NAME), skip_caught=True)))
+        found = dict(self._until(Kind.RAISED, self._lines(self._marks(kinds.FATAL, _RAISED), skip_caught=True)))
         for kind, marks in (
             (Kind.FROM_NCCL, self._marks([kinds.FROM_NCCL])),
             (Kind.LOGGED, self._marks(kinds.LOGGED, _LEVELS)),

@@ -17,7 +17,7 @@ _FRAME = re.compile(rb'File "([^"]{1,1000})", line \d')
 _LIBRARY = re.compile(rb"-packages/|/lib/python\d|^<|\.pyx$|\.pxi$|/bin/\w+$|/(?:verl|vllm|sglang|trl|rltrain)/\w+/")
 _RAYS_WRAPPER = re.compile(rb"ray::([\w.]{1,200}\(\)) \((pid=\d+, ip=[^,)]{1,80})")
 _CHAINED = re.compile(rb"During handling of the above exception|The above exception was the direct cause")
-_GOES_ON = re.compile(rb":\s*$|validation errors? for |NCCL error in: |^Error \w")
+_GOES_ON = re.compile(rb"(?<!ChildFailedError):\s*$|validation errors? for |NCCL error in: |^Error \w")
 _WHY_IT_DIED = re.compile(rb"The actor (?:is dead|died) because")
 _LINES_OF_A_DEAD_ACTOR = 10
 _HYDRAS_LAST_LINE = b"HYDRA_FULL_ERROR"

@@ -42,7 +42,7 @@ HARMLESS = [
     "[2026-01-01 10:00:00 TP0] Decode out of memory happened. #retracted_reqs: 3",
     "[2026-01-01 10:00:00 TP0] Scheduler watchdog timeout (self.watchdog_timeout=60, self.soft=True)",
     "[W101 10:00:00.1 socket.cpp:9] [c10d] The client socket has timed out after 60s while trying",
-    f"UserWarning: A GPU with CUDA capability sm_121 is not compatible with the current PyTorch installation.\n{STEP}",
+    f"UserWarning:\nA GPU with CUDA capability sm_121 is not compatible with the current PyTorch installation.\n{STEP}",
     f"WARNING [autotuner.py:9] Skipping a tactic: {OOM}\n{STEP}",
     f"Exception ignored in atexit callback: <function save>\nTraceback (most recent call last):\n{LINES['jit-race']}",
 ]

@@ -62,12 +62,13 @@ CAUSES = (
     cause(
         "no-compiler",
         "A kernel is compiled at run time, and the compiler or its headers are missing.",
-        "Use a base image with gcc, Python's headers and the CUDA toolkit, or install prebuilt kernels.",
+        "Use a base image with gcc, ninja, Python's headers and the CUDA toolkit, or install prebuilt kernels.",
         Sign("Failed to find C compiler", must_be_raised=True),
         Sign("Could not find nvcc", must_be_raised=True),
         Sign("CUDA_HOME environment variable is not set", must_be_raised=True),
         Sign("CUDA_HOME does not exist", must_be_raised=True),
         "Python.h: No such file",
+        Sign("No such file or directory: 'ninja'", must_be_raised=True),
         is_survivable=True,
     ),
     cause(
