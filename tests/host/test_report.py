@@ -66,6 +66,11 @@ def test_a_terminal_gets_markup_as_text_and_no_control_codes(tmp_path):
     assert not re.search("[\x1b\x9b\r]", text)
 
 
+def test_a_terminal_without_unicode_gets_the_rest(tmp_path):
+    done = rlbake("report", run_folders.full(tmp_path / "run", "4二"), env={"PYTHONIOENCODING": "ascii"})
+    assert "answer  4?" in done.stdout
+
+
 def test_a_page_gets_markup_as_text(tmp_path):
     folder = run_folders.full(tmp_path / "<img \udcff>", MARKUP + "\ud800")
     page.write(runs.load([folder]), file := tmp_path / "report.html")

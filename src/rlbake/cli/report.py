@@ -1,3 +1,5 @@
+import io
+import sys
 from pathlib import Path
 
 import click
@@ -30,5 +32,7 @@ def command(folders: tuple[Path, ...], html: Path | None) -> None:
         page.write(found, html)
         say(f"The report is in {html}")
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # an answer can hold characters that its encoding lacks
         for part in terminal.render(found):
             out.print(part)
