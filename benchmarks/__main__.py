@@ -3,12 +3,12 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from benchmarks import builds, cluster, overhead, rehearsal, restart, scale, table
+from benchmarks import builds, cluster, overhead, rehearsal, report, restart, scale, table
 from benchmarks.table import Row
 from rlbake.console import say
 from rlbake.errors import RlbakeError, show
 
-_NAMES = ("cluster", "scale", "overhead", "rebuild", "rehearsal", "restart", "cold-build")
+_NAMES = ("cluster", "scale", "overhead", "rebuild", "rehearsal", "restart", "report", "cold-build")
 
 
 @click.command()
@@ -31,6 +31,7 @@ def main(names: tuple[str, ...], runs: int, against: str) -> None:
         "rebuild": builds.rebuild,
         "rehearsal": lambda runs: rehearsal.measure(runs, against),
         "restart": restart.measure,
+        "report": report.measure,
         "cold-build": builds.cold,
     }
     rows: list[Row] = []
