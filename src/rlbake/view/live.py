@@ -47,7 +47,8 @@ class LiveView(View):
     def _draw(self) -> None:
         with self._lock:
             warnings, self._warnings = self._warnings, []
-            frame = panel(self.state, *self._console.size)
+            frame = panel(self.state, self._console.width, self._console.height - 1)
+        frame.append("\n")  # the cursor waits on an empty line, where the echo of Ctrl-C cannot wrap
         if warnings:
             self._print("\n".join(warnings), "yellow")
         self._live.update(frame, refresh=True)
