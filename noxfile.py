@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,11 +44,22 @@ def smoke(session: nox.Session) -> None:
 
 @nox.session
 def demo(session: nox.Session) -> None:
-    """Build cuda, then rehearse GRPO on two nodes."""
+    """Build cuda, then rehearse GRPO on two nodes, and draw its report."""
     rlbake = ["rlbake", f"--config={os.devnull}"]  # the demo is the same whatever an rlbake.toml here says
-    run(session, *rlbake, "build", "cuda")
+    if is_built("rlbake-cuda:latest"):  # a line for each cached step would outnumber the rehearsal's
+        session.log("Bringing the cuda image up to date. Its output is shown only if that fails.")
+        session.run(sys.executable, "-m", *rlbake, "build", "cuda", silent=True, log=False)
+    else:
+        run(session, *rlbake, "build", "cuda")
     shutil.rmtree("runs/demo", ignore_errors=True)
-    run(session, *rlbake, "run", "cuda", "--nodes=2", "--rehearse", "--offline", "--out=runs/demo", "--", "grpo.sh")
+    options = ["--nodes=2", "--rehearse", "--offline", "--quiet", "--out=runs/demo"]
+    run(session, *rlbake, "run", "cuda", *options, "--", "grpo.sh")
+    run(session, *rlbake, "report", "runs/demo", "--html", "runs/demo/report.html")
+
+
+def is_built(image: str) -> bool:
+    docker = shutil.which("docker")
+    return bool(docker and not subprocess.run([docker, "image", "inspect", image], capture_output=True).returncode)
 
 
 @nox.session
