@@ -69,6 +69,7 @@ LINES = {
     "cuda-assert": "Indexing.cu:9: select: block: [4,0,0], thread: [2,0,0] Assertion `index < size` failed.",
     "socket-path-too-long": "OSError: AF_UNIX path length cannot exceed 107 bytes: '/long/sockets/raylet'",
     "working-dir-too-large": "ValueError: Package size (900.00MiB) exceeds the maximum size of 512.00MiB.",
+    "efa-fork": "For the libfabric EFA provider to work safely when fork()",
     "fabric-setup": "NCCL WARN Call to ibv_modify_qp failed with error Invalid argument",
     "package-mismatch": "ImportError: cannot import name 'Sampler' from 'vllm.utils' (/v/vllm/utils.py)",
     "cuda-launch-failure": "RuntimeError: CUDA error: unspecified launch failure",

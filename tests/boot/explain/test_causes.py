@@ -35,6 +35,7 @@ HARMLESS = [
     "[memory_saver] CUDA_ERROR_OUT_OF_MEMORY (may not be an issue)",
     "NCCL INFO NET/Plugin: libnccl-net.so: cannot open shared object file: No such file or directory",
     "NCCL INFO Call to ibv_modify_qp failed with 22, retrying",
+    "TypeError: CsvConfig.__init__() got an unexpected keyword argument 'rows'",
     "UserWarning: The memory capacity is unbalanced.",
     "NCCL WARN NET/OFI Couldn't open a domain, and falls back to sockets",
     "ncclRemoteError: A call failed possibly due to a network error or a remote process exiting prematurely.",
@@ -177,6 +178,8 @@ def test_rlboots_own_verdict_beats_what_the_job_said_as_it_died():
         ),
         ("network-interface", "NCCL WARN ncclOsSocketPollConnect: connect to a<1> returned No route to host, exceeded"),
         ("fabric-error", "NCCL WARN NET/IB : Got completion with error 12, opcode 1, len 0, vendor err 129"),
+        ("fabric-setup", "NCCL WARN NET/OFI Unable to register memory (type = 2) for device 1. RC: -22"),
+        ("no-gpu-visible", "RuntimeError: Failed to infer device type"),
         ("engine-timeout", "[2026-01-01 10:00:00 TP1] Watchdog timeout (self.watchdog_timeout=300)"),
     ],
 )

@@ -65,12 +65,19 @@ CAUSES = (
         is_survivable=True,
     ),
     cause(
+        "efa-fork",
+        "A process that uses EFA forked, which libfabric does not allow by default.",
+        "Set FI_EFA_FORK_SAFE=1 on every node, or RDMAV_FORK_SAFE=1 if the message names that.",
+        "EFA provider to work safely when fork()",
+    ),
+    cause(
         "fabric-setup",
         "NCCL could not set up InfiniBand, RoCE or EFA.",
         "Pass the adapters to the container. Check NCCL_NET, NCCL_IB_HCA and NCCL_IB_GID_INDEX. EFA needs a security"
         " group that allows all traffic to and from itself.",
         Sign("Call to ibv_modify_qp failed", unless="NCCL INFO|timed out", is_weak=True),
         Sign("WARN Call to ibv_create_", is_weak=True),
+        Sign("NET/OFI Unable to register memory", is_weak=True),
         Sign("NET/OFI Couldn't open", log_has=_NCCL_FAILED, is_weak=True),
         Sign("NET/OFI Creating new endpoint", near="failed", log_has=_NCCL_FAILED, is_weak=True),
         Sign("Try selecting NICs of only one link type", near="connect incompatible|Remote ", is_weak=True),

@@ -10,6 +10,7 @@ CAUSES = (
         Sign("No CUDA GPUs are available", must_be_raised=True),
         Sign("Found no NVIDIA driver", must_be_raised=True),
         Sign("Total available GPUs", near=r"Total available GPUs 0(\.0)? "),
+        Sign("RuntimeError: Failed to infer device type", must_be_raised=True),
         "no GPUs found",
         is_survivable=True,
     ),

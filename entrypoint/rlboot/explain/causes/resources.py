@@ -38,6 +38,7 @@ CAUSES = (
             Sign(call, near=r"Cannot allocate memory")
             for call in ("ibv_reg_mr", "ibv_create_cq", "ibv_create_qp", "fi_mr_reg", "Unable to register memory")
         ),
+        "Failed to register mr [-12]",  # EFA's driver, in dmesg
         is_survivable=True,
     ),
     cause(

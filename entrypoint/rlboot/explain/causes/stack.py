@@ -77,7 +77,10 @@ CAUSES = (
         "Could not append to config",
         "is not in struct",
         Sign(
-            "unexpected keyword argument", near=r"Config(\.__init__)?\(\)|verl\.[\w.]{0,40}config", must_be_raised=True
+            "unexpected keyword argument",
+            near=r"Config(\.__init__)?\(\)|verl\.[\w.]{0,40}config",
+            unless=r"\b(Parquet|Json|Csv|Arrow)Config",  # the loaders of data sets
+            must_be_raised=True,
         ),
         "Some specified arguments are not used by the HfArgumentParser",
     ),
