@@ -36,6 +36,11 @@ def users_image(folder):
     return _build("users.Dockerfile", "users", folder)
 
 
+def browser(folder):
+    context.stage(targets.find("slim"), Extras(), folder)
+    return _build("browser.Dockerfile", "browser", folder)
+
+
 def debian():
     return base.ensure(daemon.connect(), targets.tools().base, HostNetwork.detect())
 
