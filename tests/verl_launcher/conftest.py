@@ -48,7 +48,8 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def another_verl(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fork") / "verl"
-    shutil.copytree(VERL.folder / "trainer/config", folder / "trainer/config")
+    for part in ("trainer/config", "utils/checkpoint", "model_merger"):
+        shutil.copytree(VERL.folder / part, folder / part)
     (folder / "version").mkdir()
     (folder / "version/version").write_text("0.10.0.dev")
     return Verl(folder)

@@ -8,6 +8,7 @@ from rlboot.specs.verdict import Outcome, Verdict
 from rlboot.util.wording import count
 
 PROBLEM, WARNING, NOT_CHECKED, DEFAULT, REHEARSAL = "problem", "warning", "not checked", "default", "rehearsal"
+SUPPORT = "support"  # what rlboot does with another version of the trainer
 ESTIMATE = "estimate"  # a table of GPU memory
 NOT_REHEARSED = "not rehearsed"  # its message names one thing, for the verdict's list
 CHECK_S3 = "Check the bucket, the network, and that the job may list, get, put and delete objects there."

@@ -7,7 +7,7 @@ from pathlib import Path
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem, refusal
 from rlboot.util.redaction import redacted
 from rltrain.plan import Plan
-from rltrain.verl import defaults, notice, rehearsal, rules, scope, sizing
+from rltrain.verl import defaults, notice, rehearsal, rules, scope, sizing, support
 from rltrain.verl.checkpoints import export, keeper, mirror, owner, resume
 from rltrain.verl.cluster_view import ClusterView
 from rltrain.verl.config import Config, DoesNotComposeError
@@ -29,7 +29,7 @@ def _rules(run: VerlRun) -> list[Finding]:
 
 
 def _what_survives(run: VerlRun) -> Iterable[Finding]:
-    is_seen = keeper.sees_every_save(run) or notice.is_installed(run) or bool(keeper.watcher(run))
+    is_seen = keeper.sees_every_save(run) or notice.is_installed(run) or keeper.is_watched(run)
     return mirror.check(run, sees_the_saves=is_seen)
 
 
@@ -41,6 +41,7 @@ _STAGES = (
     Stage("defaults", sizing.keep_the_batch),
     Stage("defaults", sizing.fit),
     Stage("", _rules),
+    Stage("shrink", rehearsal.require_a_recent_verl, holds_for_any_verl=True),
     Stage("shrink", rehearsal.shrink, is_required=True),
     Stage("defaults", defaults.hydra_run_dir),
     Stage("defaults", defaults.saving),
@@ -74,7 +75,7 @@ def make(arguments: Sequence[str], verl: Verl, cluster: ClusterView, main: Main 
             return Plan(arguments, tuple(findings), is_checked=verl.version == SUPPORTED_VERSION)
     return Plan(
         run.config.arguments,
-        tuple(findings),
+        (*findings, *support.describe(run)),
         export.plan(run),
         is_checked=verl.version == SUPPORTED_VERSION,
         reports_saves=resume.reports_saves(run),

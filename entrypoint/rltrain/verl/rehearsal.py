@@ -63,6 +63,12 @@ def real_run(run: VerlRun) -> VerlRun:
     )
 
 
+def require_a_recent_verl(run: VerlRun) -> Iterator[Finding]:
+    if run.cluster.is_rehearsal and run.cluster.nodes and not run.verl.has_platforms:
+        message = f"A rehearsal cannot run verl {run.verl.version}, which has no way to train on CPUs."
+        yield problem(message, "`rlbake check` tries its imports and the cluster's shape.")
+
+
 def shrink(run: VerlRun) -> Iterator[Finding]:
     if not (run.cluster.is_rehearsal and (nodes := run.cluster.nodes)):
         return

@@ -27,6 +27,24 @@ class Verl:
     def version(self) -> str:
         return (self.folder / "version/version").read_text().strip()
 
+    @property
+    def has_known_checkpoints(self) -> bool:
+        """Whether FSDP's are laid out as rlboot knows them. A fork's version number says little."""
+        return self._mentions("utils/checkpoint/fsdp_checkpoint_manager.py", "extra_state_world_size_")
+
+    @property
+    def has_a_merger(self) -> bool:
+        return (self.folder / "model_merger/__main__.py").exists()
+
+    @property
+    def merger_trusts_code_if_asked(self) -> bool:
+        return self._mentions("model_merger/base_model_merger.py", "--trust-remote-code")
+
+    @property
+    def has_platforms(self) -> bool:
+        """A rehearsal adds the CPU as one."""
+        return (self.folder / "plugin/platform").is_dir()
+
     def fields_of(self, name: str) -> set[str] | None:
         """The fields of one of verl's configuration classes, or None if they are unknown."""
         if not (definition := self._classes.get(name)):
@@ -46,6 +64,9 @@ class Verl:
         branch = self._reward_branch(data_source)
         first = branch.body[0] if isinstance(branch, ast.If) else None
         return first.names[0].name if isinstance(first, ast.ImportFrom) else None
+
+    def _mentions(self, file: str, text: str) -> bool:
+        return (path := self.folder / file).exists() and text.encode() in path.read_bytes()
 
     def _reward_branch(self, data_source: str) -> ast.stmt:
         """verl's own reward function is a chain of `if`, which ends in `raise`."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlboot.specs.events import Exported, NotExported
+from rlboot.specs.events import Exported, NotExported, Saved, emit
 from rlboot.specs.findings import Finding, problem, warning
 from rlboot.system.processes import describe_exit, last_lines
 from rlboot.util.console import say_now
@@ -36,6 +36,7 @@ class Export:
     trust_remote_code: bool = False
     is_due: bool = True  # whether the job fails if the export does
     mirrored: int | None = None  # how many checkpoints stay in S3, if they go there
+    reports_the_save: bool = False  # a thread that looks for saves may not have seen the last
 
     def run(self) -> Exported | NotExported:
         try:
@@ -67,6 +68,8 @@ class Export:
             if not error.strerror:  # one of Ray's, such as a timeout
                 raise
             raise ExportError(f"could not write the model to {self.destination}: {error.strerror}\n{error}") from error
+        if disk.DATALOADER in checkpoint.intact and self.reports_the_save:
+            emit(Saved(checkpoint.step, str(checkpoint.folder)))
         return checkpoint.step
 
     def _last_checkpoint(self, nodes: Nodes) -> Checkpoint:
@@ -104,7 +107,7 @@ class ExportError(Exception):
 def check(run: VerlRun) -> Iterator[Finding]:
     if not run.trains:
         return
-    if no_model := _why_no_model(run):
+    if no_model := why_no_model(run):
         yield warning(f"No model will be exported: {no_model.reason}.", no_model.fix)
         return
     if run.cluster.nodes and (error := write_error(_destination(run))):
@@ -120,17 +123,18 @@ def plan(run: VerlRun) -> Export | NotExported | None:
         return None
     if "export" in run.cluster.skip:
         return NotExported("RLBOOT_SKIP has `export`")
-    if (no_model := _why_no_model(run)) or not run.checkpoints:
+    if (no_model := why_no_model(run)) or not run.checkpoints:
         return no_model
     return Export(
         run.checkpoints,
         _destination(run),
         run.world,
-        needs_merging=run.has_lora or "hf_model" not in _contents(run),
+        needs_merging=_needs_merging(run),
         earlier_saves=_saves(nodes, run.checkpoints) if nodes and config["trainer.resume_mode"] != "auto" else None,
-        trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]),
+        trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]) and run.verl.merger_trusts_code_if_asked,
         is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_saves),
         mirrored=keeper.kept(config.tree.trainer) if mirror.is_mirrored(run) else None,
+        reports_the_save=keeper.is_watched(run),
     )
 
 
@@ -139,18 +143,26 @@ def _destination(run: VerlRun) -> Path:
 
 
 def _contents(run: VerlRun) -> list[str]:
-    contents = run.config[f"{ACTOR}.checkpoint.save_contents"]
-    return ["model"] if contents is None else contents
+    named = (run.config[f"{ACTOR}.checkpoint.{key}"] for key in ("save_contents", "contents"))  # its name up to 0.4.0
+    return next((contents for contents in named if contents is not None), ["model"])
 
 
-def _why_no_model(run: VerlRun) -> NotExported | None:
+def _needs_merging(run: VerlRun) -> bool:
+    return run.has_lora or "hf_model" not in _contents(run)
+
+
+def why_no_model(run: VerlRun) -> NotExported | None:
     config = run.config
     if not run.saves:
         return NotExported(f"trainer.save_freq={config['trainer.save_freq']} turns saving off", "Set it to 1 or more.")
     if not run.is_fsdp:
         reason = f"rlboot merges only FSDP's shards, and {ACTOR}.strategy is {config[f'{ACTOR}.strategy']}"
         return NotExported(reason, "Run `python -m verl.model_merger merge` on the last checkpoint.")
-    if "model" not in _contents(run) and (run.has_lora or "hf_model" not in _contents(run)):
+    if not run.verl.has_known_checkpoints:
+        return NotExported(f"rlboot does not know the checkpoints of verl {run.verl.version}")
+    if _needs_merging(run) and not run.verl.has_a_merger:
+        return NotExported(f"verl {run.verl.version} has no verl.model_merger", "Add hf_model to what it saves.")
+    if _needs_merging(run) and "model" not in _contents(run):
         return NotExported(f"{ACTOR}.checkpoint.save_contents has no `model`", "Add it.")
     if run.has_lora and config[key := f"{ACTOR}.checkpoint.save_lora_only"]:
         return NotExported("the checkpoints hold only LoRA's weights", f"Set {key}=False.")

@@ -28,11 +28,11 @@ _BYTES_PER_PARAMETER = {"model": 4, "optimizer": 8}
 
 def install_callback(run: VerlRun) -> Iterator[Finding]:
     config = run.config
-    if not (run.saves and run.cluster.nodes and run.is_fsdp) or (run.main and run.main.has_own_loop):
+    if not (run.saves and run.cluster.nodes and run.is_fsdp) or (run.main and run.main.has_own_loop) or is_watched(run):
         return
     if _CALLBACK in config and not config.is_set(_CALLBACK):
         yield Finding(DEFAULT, f"{config.put(_CALLBACK, _NAME)}, which prunes old checkpoints on every node")
-    if not _is_installed(run) and any(config[f"trainer.max_{role}_ckpt_to_keep"] for role in disk.ROLES):
+    if not _is_installed(run) and has_a_limit(run):
         yield warning(f"rlboot cannot use {_CALLBACK}, so old checkpoints are pruned only on the node of rank 0.")
     if sees_every_save(run) and run.checkpoints and uploads.is_synced(run.checkpoints):
         yield from _take_over_pruning(run)
@@ -58,6 +58,10 @@ def limits_of(trainer: Any) -> dict[str, int]:
     return {role: limit for role, limit in kept.items() if isinstance(limit, int) and limit > 0}
 
 
+def has_a_limit(run: VerlRun) -> bool:
+    return any(run.config[f"trainer.max_{role}_ckpt_to_keep"] for role in disk.ROLES)
+
+
 def kept(trainer: Any) -> int:
     """How many whole checkpoints there are at most. 0 is no limit."""
     return max(limits.values()) if "actor" in (limits := limits_of(trainer)) else 0
@@ -80,12 +84,24 @@ def sees_every_save(run: VerlRun) -> bool:
     return run.saves and run.is_fsdp and _is_installed(run) and run.verl.version == SUPPORTED_VERSION
 
 
+def is_watched(run: VerlRun) -> bool:
+    """A main with a loop of its own calls no Keeper, and nor does an older verl. So a thread looks for each save."""
+    is_unheard = (run.main and run.main.has_own_loop) or not (run.verl.version == SUPPORTED_VERSION or run.is_v1)
+    has_saves = run.cluster.nodes and run.saves and run.is_fsdp and run.checkpoints and run.verl.has_known_checkpoints
+    return bool(is_unheard and has_saves) and "keeper" not in run.cluster.skip
+
+
 def watcher(run: VerlRun) -> Callable[[], None] | None:
-    """A main with a loop of its own calls no Keeper, so a thread in its process looks for each save."""
-    is_wanted = run.main and run.main.has_own_loop and "keeper" not in run.cluster.skip
-    if not (is_wanted and run.cluster.nodes and run.saves and run.is_fsdp and (folder := run.checkpoints)):
+    if not (is_watched(run) and (nodes := run.cluster.nodes) and (folder := run.checkpoints)):
         return None
-    return partial(Keeper(run.config.tree).watch, folder, run.cluster.nodes.each(disk.tracker, folder))
+    watch = partial(Keeper(run.config.tree).watch, folder, nodes.each(disk.tracker, folder))
+    return watch if run.main else partial(_while_connected, watch)
+
+
+def _while_connected(watch: Callable[[], None]) -> None:
+    """The launcher, unlike a main, has no connection to Ray during the training."""
+    with warn_on_error("watch for checkpoints"), Nodes.connected():
+        watch()
 
 
 def check_disks(run: VerlRun) -> Iterator[Finding]:

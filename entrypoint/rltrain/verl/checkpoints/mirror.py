@@ -66,7 +66,7 @@ def check(run: VerlRun, *, sees_the_saves: bool) -> Iterator[Finding]:
     cluster, nodes, folder = run.cluster, run.cluster.nodes, run.checkpoints
     reaches_s3 = is_mirrored(run) and sees_the_saves
     if cluster.settings.checkpoint_uri and nodes and run.saves and not reaches_s3:
-        fix = "That needs verl 0.9.1, FSDP, a plain trainer.default_local_dir, rlboot's own Ray, and nothing skipped."
+        fix = "That needs FSDP, a plain trainer.default_local_dir, rlboot's own Ray, and nothing skipped."
         yield handover.not_covered(fix)
     if not (cluster.settings.restarts and run.trains):
         return

@@ -17,8 +17,8 @@ from rltrain.verl.trial import imports, process
 _SECONDS = 120
 _RL_TRAINER = re.compile(r"verl\..+\.(main|main_ppo\w*|\w+_main)")
 _FIX = (
-    f"Move your changes to verl {SUPPORTED_VERSION}, add what it lacks with `rlbake build --pip`,"
-    " or use `rlbake adopt` on an image that it works in."
+    "Build an image from the versions that it needs, with `rlbake build --stack requirements.txt`."
+    " Or add what it lacks with `--pip`, or use `rlbake adopt` on an image that it works in."
 )
 
 
