@@ -29,7 +29,11 @@ def fail(out, *arguments, reward=None):
 
 def test_the_demo_learns_on_two_nodes(cuda, tmp_path):
     (command,), out = guides.shown_for("demo"), tmp_path / "runs/demo"
-    assert "reward  0." in guides.follow(command, tmp_path).stderr
+    done = guides.follow(command, tmp_path)
+    assert "reward  0." in done.stderr
+    assert len((done.stdout + done.stderr).splitlines()) < 60
+    assert "warning" not in (done.stdout + done.stderr).lower()
+    assert "digits for ticket" in (out / "report.html").read_text()
     report = json.loads((out / "report.json").read_text())
     assert [step["step"] for step in report["metrics"]] == list(range(1, 13))
     assert gain(report) > 0.1

@@ -68,6 +68,11 @@ def fetch_folder(container: Container, source: Path, folder: Path) -> set[Path] 
         return merge(archive, folder)
 
 
+def fetch_file(container: Container, source: Path, folder: Path) -> None:
+    with tarfile.open(fileobj=stream(container.get_archive(str(source))[0]), mode="r|") as archive:
+        merge(archive, folder, has_a_top_folder=False)
+
+
 def stream(chunks: Iterable[bytes], advance: Callable[[int], None] = lambda _size: None) -> IO[bytes]:
     """The chunks as a file. `advance` gets the size of each."""
     return io.BufferedReader(_Stream(iter(chunks), advance))

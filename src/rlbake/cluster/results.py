@@ -4,6 +4,7 @@ import fcntl
 import os
 import tarfile
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -17,9 +18,11 @@ from rlbake.cluster.plan import VERL_DEFAULT_CHECKPOINTS, Request
 from rlbake.cluster.summary import read_report
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
+from rlboot.specs import metrics
 from rlboot.specs.folders import CHECKPOINTS, CODE, LEFT_FILES, MODEL, OUTPUT
 
 _RUNS = Path("runs")
+_SECONDS_BETWEEN_COPIES = 10
 _OF_ONE_RUN = ("logs", "report.json", "report.html", "stacks", "metrics*.jsonl", "samples*.jsonl", LEFT_FILES)
 _FROM_CODE = ".from-working-folder"  # in checkpoints/, it lists the entries that are restored to verl's default folder
 
@@ -96,6 +99,25 @@ def restore_checkpoints(containers: Containers, request: Request) -> set[Path]:
     if rest := [path for path in paths if path not in own]:
         files.put_paths(containers.nodes, rest, request.checkpoints)
     return set(saved.rglob("*")) - {listed}
+
+
+@contextmanager
+def following_the_metrics(containers: Containers, out: Path) -> Iterator[None]:
+    """So that `rlbake report` can show a job that is still running."""
+
+    def follow() -> None:
+        while not has_ended.wait(_SECONDS_BETWEEN_COPIES):
+            with suppress(OSError, DockerException, tarfile.TarError):  # there are none yet
+                for name in (metrics.FILE, metrics.SAMPLES):
+                    files.fetch_file(containers.nodes[0], OUTPUT / name, out)
+
+    has_ended = threading.Event()
+    (follower := threading.Thread(target=follow, daemon=True)).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        follower.join()
 
 
 def collect(containers: Containers, request: Request, restored: set[Path]) -> None:

@@ -73,7 +73,8 @@ def _run(client: docker.DockerClient, request: Request, interrupts: "_Interrupts
         containers.remove()
         raise
     try:
-        return _wait(containers, followers, interrupts, replace)
+        with results.following_the_metrics(containers, request.out):
+            return _wait(containers, followers, interrupts, replace)
     finally:
         results.collect(containers, request, restored)
         containers.remove()

@@ -31,9 +31,9 @@ def _open_files(attempt: Attempt) -> Change | None:
     if soft >= _OPEN_FILES:
         return None
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _OPEN_FILES), hard))
-    if hard < _OPEN_FILES:
+    if hard < _OPEN_FILES and not attempt.node.settings.rehearse:  # which has few workers
         return Change(f"warning: the hard limit is {hard}. If Ray runs out, pass --ulimit nofile={_OPEN_FILES}")
-    return Change(f"raised the limit from {soft} to {_OPEN_FILES}")
+    return Change(f"raised the limit from {soft} to {min(hard, _OPEN_FILES)}") if soft < hard else None
 
 
 def _interface(attempt: Attempt) -> Change | None:

@@ -54,7 +54,8 @@ class TorchrunRuntime:
                 with self._attempt.phases.timing("job"):
                     return await _joint_ending([asyncio.create_task(each) for each in (self._run_ranks(), *others)])
             case Channel() as channel, Plan() as plan if plan.layout.shares[self._attempt.rank].trains:
-                channel.post(_DONE, await self._run_ranks())
+                with self._attempt.phases.timing("job"):
+                    channel.post(_DONE, await self._run_ranks())
         return None
 
     async def stop(self, verdict: Verdict) -> bool:
