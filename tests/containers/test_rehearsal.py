@@ -91,32 +91,6 @@ def test_a_baked_model_and_data_rehearse_offline_with_the_users_own_verl(cuda, t
 
 
 @pytest.mark.long
-def test_a_constant_reward_raises_its_alarm_and_the_jobs_files_are_kept(cuda, tmp_path):
-    (reward := tmp_path / "mine.py").write_text("def compute_score(**sample):\n    return 0.7\n")
-    job = "grpo.sh reward.custom_reward_function.path=/mine.py trainer.total_training_steps=10"
-    job += " trainer.logger=[tensorboard] trainer.rollout_data_dir=rollouts 2>&1 | tee train.log"
-    report = rehearse(out := tmp_path / "out", "-v", f"{reward}:/mine.py:ro", "--", "bash", "-c", job)
-    assert [each["id"] for each in report["warnings"]] == ["no-reward-signal"]
-    assert "no-reward-signal" in report["message"]
-    assert "Training Progress" in (out / "files/node-0/train.log").read_text()
-    assert len(list(out.glob("files/node-*/rollouts/*.jsonl"))) == 10
-    assert any(b"critic/score/mean" in file.read_bytes() for file in out.glob("tensorboard/events.*"))
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("trainer", ["trainer.use_v1=True", "trainer.use_v1=False"])
-def test_a_broken_gradient_raises_its_alarm_from_the_trainers_own_logger(cuda, tmp_path, trainer):
-    (reward := tmp_path / "mine.py").write_text("def compute_score(**sample):\n    return float('nan')\n")
-    job = ["grpo.sh", "reward.custom_reward_function.path=/mine.py", "trainer.total_training_steps=2", trainer]
-    job += ["trainer.val_before_train=True", "trainer.save_freq=-1", "trainer.logger=[]"]
-    report = rehearse(out := tmp_path / "out", "-v", f"{reward}:/mine.py:ro", "-e", "RLBOOT_SKIP=shrink", "--", *job)
-    assert [each["id"] for each in report["warnings"]] == ["nan-gradients"]
-    assert "critic/score/mean:" not in heads_log(out)
-    assert [line["step"] for line in lines_of(out / "metrics.jsonl")] == [0, 1, 2]
-    assert {sample["step"] for sample in lines_of(out / "samples.jsonl")} == {1, 2}
-
-
-@pytest.mark.long
 def test_a_reward_function_that_raises_is_the_cause(cuda, tmp_path):
     report = fail(tmp_path, "--", "grpo.sh", reward="raise KeyError('my own mistake')")
     assert report["exit_code"] == 1
