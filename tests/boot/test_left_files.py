@@ -15,7 +15,7 @@ def test_only_what_the_job_wrote_and_nothing_else_keeps_is_found(tmp_path):
     time.sleep(0.05)  # a file's clock is coarse
     since = time.time()
     time.sleep(0.05)
-    write(tmp_path, {"notes.txt": 2, "rollouts/1.jsonl": 3})
+    write(tmp_path, {"notes.txt": 2, "rollouts/1.jsonl": 3, "empty.log": 0})
     write(tmp_path, dict.fromkeys([".netrc", "a/__pycache__/b.pyc", "env/pyvenv.cfg", "env/c.py", "saves/d.pt"], 1))
     (tmp_path / "link").symlink_to(tmp_path / "rollouts")
     found = left_files.written_since(since, tmp_path, {tmp_path / "saves"})

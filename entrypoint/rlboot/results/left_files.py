@@ -28,7 +28,7 @@ def written_since(since: float, folder: Path, others: Collection[Path]) -> dict[
                     about = entry.stat(follow_symlinks=False)
                     if stat.S_ISDIR(about.st_mode) and about.st_dev == device:
                         yield from () if (path / "pyvenv.cfg").exists() else below(path)
-                    elif stat.S_ISREG(about.st_mode) and about.st_ctime >= since:
+                    elif stat.S_ISREG(about.st_mode) and about.st_size and about.st_ctime >= since:
                         yield path.relative_to(folder), about.st_size
 
     return dict(below(folder))

@@ -59,7 +59,8 @@ def curve(rewards: Sequence[float], width: int = _WIDTH) -> list[str]:
     high = max(bars) if max(bars) > low else max(low + 1, 0)
     heights = [max(1, round((bar - low) / (high - low) * _HEIGHT * 8)) for bar in bars]
     thickness = min(3, width // len(bars))
-    labels = {_HEIGHT - 1: f"{high:.3g}", 0: f"{low:.3g}"}
+    digits = ".2f" if 0.1 <= high - low < 1e6 else ".2g"
+    labels = {_HEIGHT - 1: f"{high:{digits}}", 0: f"{low:{digits}}"}
     return [
         f"{labels.get(row, ''):>12} │" + "".join(_EIGHTHS[min(8, max(0, h - row * 8))] * thickness for h in heights)
         for row in reversed(range(_HEIGHT))
