@@ -194,7 +194,8 @@ class Attempt:
     def report(self, verdict: Verdict) -> Report:
         node, history = self.node, self.history.refresh()
         about = (node.cluster.platform, self.nodes, node.settings.rehearse, self.members, self.phases.seconds)
-        command = redacted_data(self.job if "job" in vars(self) else node.arguments)
+        is_the_platforms = "job" in vars(self) and [*node.arguments[:1]] in ([], ["train"])
+        command = redacted_data(self.job if is_the_platforms else node.arguments)
         return Report(
             verdict,
             *about,

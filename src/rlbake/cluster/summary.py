@@ -29,8 +29,8 @@ def summarise(out: Path, exit_code: int) -> Text:
     text.append(f"\n{report['outcome']} (exit {exit_code})", "bold green" if exit_code == 0 else "bold red")
     text.append(printable(f"  {report['message']} {report['fix']}").rstrip() + "\n")
     text.append("".join(f"warning: {printable(warning)}\n" for warning in _warnings_left_out(report)), "yellow")
-    if report.get("rehearsal"):
-        text.append("A rehearsal on CPUs does not test kernels, GPU memory, NCCL or the rollout engine.\n", "dim")
+    if report.get("rehearsal") and (caveat := caveat_beside(report["message"])):
+        text.append(f"{caveat}\n", "dim")
     if phases := report.get("phases"):
         text.append("\ntime    " + ", ".join(f"{name} {duration(seconds)}" for name, seconds in phases.items()) + "\n")
     if steps := [step for step in report.get("metrics", []) if step["reward"] is not None]:
@@ -41,6 +41,12 @@ def summarise(out: Path, exit_code: int) -> Text:
         text.append("".join(f"{row}\n" for row in curve([step["reward"] for step in steps])), "cyan")
     text.append(f"files   {out}/: {', '.join(_contents(out))}")
     return text
+
+
+def caveat_beside(message: str) -> str:
+    """For a rehearsal whose verdict has none of its own."""
+    caveat = "A rehearsal on CPUs does not test kernels, GPU memory, NCCL or the rollout engine."
+    return "" if "As a rehearsal" in message else caveat
 
 
 def _warnings_left_out(report: Any) -> list[str]:

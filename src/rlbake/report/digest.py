@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from rlbake.cluster.summary import caveat_beside
 from rlbake.console import duration
 from rlbake.report.curves import number
 from rlbake.report.runs import Run
@@ -15,7 +16,6 @@ from rlboot.util.wording import count
 
 NO_VERDICT = "There is no report.json: the job is still running, or was killed before it could write one."
 NO_STEPS = "No step was logged, so there are no curves."
-REHEARSAL = "A rehearsal on CPUs does not test kernels, GPU memory, NCCL or the rollout engine."
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Table:
 
 def outcome(run: Run) -> str:
     return f"{run.report.verdict.outcome} (exit {run.report.verdict.exit_code})" if run.report else "unfinished"
+
+
+def caveat(run: Run) -> str:
+    return caveat_beside(run.report.verdict.message) if run.report and run.report.rehearsal else ""
 
 
 def facts(run: Run) -> list[str]:

@@ -48,8 +48,7 @@ def _verdict(run: Run) -> Iterator[Text]:
         yield from (Text(f"  | {line}") for line in report.verdict.evidence.splitlines())
         yield from (Text(f"warning ({each.id}): {each.message}", "yellow") for each in report.warnings)
     yield from (Text(note, "yellow") for note in run.notes)
-    rehearsal = digest.REHEARSAL if report and report.rehearsal else ""
-    asides = (rehearsal, ", ".join(digest.facts(run)), digest.shortened(digest.command(run), _TEXT))
+    asides = (digest.caveat(run), ", ".join(digest.facts(run)), digest.shortened(digest.command(run), _TEXT))
     yield from (Text(aside, "dim") for aside in asides if aside)
 
 
