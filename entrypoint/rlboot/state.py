@@ -65,11 +65,11 @@ class Node:
             output_error=(error := write_error(self.output)) and f"{self.output}: {error}",
         )
         self.started = time.time()
+        self.folder: Path | None = None  # the job's working folder, once the platform has prepared it
         self.deadline = _deadline(settings, cluster, self.started)
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
         self.alarms = Alarms(is_rehearsal=settings.rehearse)
         self.has_run_setup = False
-        self._is_prepared = False
 
     async def find_gpus(self) -> None:
         """Once. A GPU that has gone by a later attempt then fails its test."""
@@ -79,9 +79,9 @@ class Node:
 
     async def prepare(self) -> None:
         """Do what the platform expects before a job, such as fetching its code. Once is enough for all attempts."""
-        if not self._is_prepared:
+        if not self.folder:
             await self.contract.prepare(self.cluster, self.facts, self.env, self.processes)
-            self._is_prepared = True
+            self.folder = Path.cwd()
 
     def set_address(self, socket_address: str | None) -> None:
         """Take this end of the link as the node's address: it is the one that the others are known to reach."""
@@ -235,7 +235,7 @@ def verdict_of(error: BaseException, node: str) -> Verdict:
 
 
 def _shortened(settings: dict[str, str]) -> dict[str, str]:
-    return {name[:_LONGEST_TEXT]: value[:_LONGEST_TEXT] for name, value in [*settings.items()][:_MOST_TEXTS]}
+    return {redacted(name)[:_LONGEST_TEXT]: text[:_LONGEST_TEXT] for name, text in [*settings.items()][:_MOST_TEXTS]}
 
 
 def _deadline(settings: Settings, cluster: Cluster, now: float) -> float | None:

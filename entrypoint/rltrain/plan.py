@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Protocol
 
 from rlboot.specs.events import Exported, NotExported
@@ -26,11 +25,13 @@ class Plan:
     @property
     def settings(self) -> dict[str, str]:
         """From Hydra's `name=value`, and from flags. Of two for one name, the later wins."""
-        found = {}
-        for word, following in pairwise([*self.arguments, "--"]):
+        found, flag = {}, None
+        for word in self.arguments:
             name, equals, value = word.lstrip("+-").partition("=")
-            if equals or word.startswith("--"):
-                found[name] = value if equals else "true" if following.startswith("--") else following
+            if flag and not word.startswith("--"):
+                found[flag], flag = word, None
+            elif equals or word.startswith("--"):
+                found[name], flag = (value, None) if equals else ("true", name)
         return found
 
 

@@ -65,6 +65,12 @@ def test_responses_that_are_all_as_long_but_below_the_limit_are_not_truncated():
     assert raised([TRUNCATED | {"response_length/max": 8}] * 5, response_limit=8) == [("responses-truncated", 3)]
 
 
+def test_steps_without_a_rollout_neither_break_a_streak_nor_count_as_a_collapse():
+    alarms, flat = Alarms(is_rehearsal=False), {"reward": 1, "frac_reward_zero_std": 1}
+    steps = [Logged(step, flat if step % 2 else {"loss": 1, "entropy": 0.1**step}) for step in range(1, 40)]
+    assert [alarm.id for each in steps for alarm in alarms.raised_by(each, Logging())] == ["no-reward-signal"]
+
+
 def test_fp16_may_overflow_while_it_finds_its_scale():
     assert raised([{"actor/grad_norm": None}] * 12, scales_loss=True) == [("nan-gradients", 10)]
 

@@ -28,3 +28,10 @@ def test_the_smallest_are_kept_up_to_the_size_and_the_rest_are_named(tmp_path):
     assert left_files.keep(files, source, tmp_path / "out", 100) == [Path("big.pt"), Path("middle"), Path("gone")]
     assert (tmp_path / "out/logs/train.log").read_bytes() == b"x" * 50
     assert (tmp_path / "out/not-kept.txt").read_text() == "900\tbig.pt\n2\tgone\n60\tmiddle\n"
+
+
+def test_a_file_that_holds_a_secret_is_only_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", key := "q8Zr2LkP0x7Vb3Nm5Tt1")
+    (tmp_path / "judge.yaml").write_text(f"api_key: {key}")
+    assert left_files.keep({Path("judge.yaml"): 29}, tmp_path, tmp_path / "out", 100) == [Path("judge.yaml")]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["not-kept.txt"]

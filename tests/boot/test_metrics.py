@@ -10,6 +10,7 @@ from rlboot.results.metrics_file import MetricsFile
 from rlboot.specs.metrics import Logged, Sample
 from rlboot.trainers.trl import Trl
 from rlboot.trainers.verl import Verl
+from rltrain.plan import Plan
 from support.nodes import Nodes
 from support.programs import eventually
 
@@ -41,7 +42,7 @@ def trained(step, **data):
 
 
 def written(folder, *entries):
-    file = MetricsFile(folder, None)
+    file = MetricsFile(folder)
     for entry in entries:
         file.add(entry)
     return {line["step"]: line["data"] for line in lines(folder)}
@@ -65,13 +66,27 @@ def test_steps_that_were_lost_give_way_to_those_that_are_trained_again(tmp_path)
     assert found == {1: trained(1, old=1).data, 2: trained(2, old=1, val=1).data, 3: trained(3).data}
 
 
-@pytest.mark.parametrize("first", [Logged(0, {"val": 0}), trained(1)], ids=["validation", "step"])
-def test_a_training_that_starts_over_sets_the_earlier_one_aside(tmp_path, first):
-    written(tmp_path, trained(1), trained(2))
-    MetricsFile(tmp_path, None).add_sample(Sample(2, "", "", 1))
-    assert written(tmp_path, first) == {first.step: first.data}
-    assert [line["step"] for line in lines(tmp_path, "metrics-earlier-1.jsonl")] == [1, 2]
+@pytest.mark.parametrize("second", [[Logged(0, {"val": 0}), trained(10)], [trained(1)], [trained(10)]])
+def test_a_training_that_starts_over_sets_the_earlier_one_aside(tmp_path, second):
+    written(tmp_path, trained(10), trained(20))
+    MetricsFile(tmp_path).add_sample(Sample(20, "", "", 1))
+    assert written(tmp_path, *second) == {each.step: each.data for each in second}
+    assert [line["step"] for line in lines(tmp_path, "metrics-earlier-1.jsonl")] == [10, 20]
     assert len(lines(tmp_path, "samples-earlier-1.jsonl")) == 1
+
+
+def test_an_evaluation_after_the_training_joins_its_last_step_and_replaces_nothing(tmp_path):
+    found = written(tmp_path, Logged(0, {"val": 0}), trained(1, val=1), Logged(0, {"val": 2, "test": 2}))
+    assert found == {0: {"val": 0}, 1: trained(1, val=1, test=2).data}
+
+
+@pytest.mark.parametrize("is_there_first", [True, False])
+def test_a_file_of_that_name_that_the_job_writes_itself_is_left_to_it(tmp_path, is_there_first):
+    file = None if is_there_first else MetricsFile(tmp_path)
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1, "mine": 0.9}\n')
+    (file or MetricsFile(tmp_path)).add(trained(1))
+    assert lines(tmp_path) == [{"step": 1, "mine": 0.9}]
+    assert lines(tmp_path, "rlboot-metrics.jsonl") == [{"step": 1, "data": {"reward": 0.5}}]
 
 
 def test_the_half_line_of_a_killed_node_is_dropped(tmp_path):
@@ -83,13 +98,18 @@ def test_the_half_line_of_a_killed_node_is_dropped(tmp_path):
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans(), st.booleans()), min_size=1, max_size=12))
 def test_in_any_order_each_step_has_one_line_and_the_last_entry_is_there(tmp_path_factory, entries):
-    file = MetricsFile(folder := tmp_path_factory.mktemp("metrics"), None)
+    file = MetricsFile(folder := tmp_path_factory.mktemp("metrics"))
     for number, (step, is_training, is_a_new_job) in enumerate(entries):
-        file = MetricsFile(folder, None) if is_a_new_job else file
+        file = MetricsFile(folder) if is_a_new_job else file
         file.add(Logged(step, {"reward" if is_training else "val": number, "number": number}))
         steps = [line["step"] for line in lines(folder)]
         assert steps == sorted(set(steps))
-        assert lines(folder)[steps.index(step)]["data"]["number"] == number
+        assert not step or lines(folder)[steps.index(step)]["data"]["number"] == number
+
+
+def test_settings_are_named_and_a_flags_value_is_never_taken_for_a_name():
+    plan = Plan(["-m", "main", "--token", "c2VjcmV0==", "--fp16", "--lr=1", "+a.b=[x=1]", "a.c=1", "++a.c=2"])
+    assert plan.settings == {"token": "c2VjcmV0==", "fp16": "true", "lr": "1", "a.b": "[x=1]", "a.c": "2"}
 
 
 def test_only_numbers_are_kept_and_json_gets_no_nan():
@@ -100,7 +120,11 @@ def test_only_numbers_are_kept_and_json_gets_no_nan():
 @pytest.mark.parametrize(
     ("trainer", "line", "data"),
     [
-        (Verl, "(Runner pid=1) step:4 - actor/grad_norm:nan - perf/mfu:np.float64(0.5)", [None, 0.5]),
+        (
+            Verl,
+            "(Runner pid=1) step:4 - actor/grad_norm:nan - perf/mfu:np.float64(0.5) - turns/min:np.int32(2)",
+            [None, 0.5, 2],
+        ),
         (Verl, "step:4 - val-core/openai/gsm8k/acc/mean@1:0.25", [0.25]),
         (Trl, "{'reward': '0.25', 'grad_norm': 'inf', 'epoch': 1, 'step': 4}", [0.25, None, 1, 4]),
     ],
@@ -128,6 +152,13 @@ def test_a_resumed_job_with_a_new_output_folder_goes_on_from_the_copy_beside_its
     resumed = nodes.start("python trainer.py 3 5", RLBOOT_OUTPUT=str(tmp_path / "second"))
     assert resumed.exit_code == 0
     assert [line["data"]["run"] for line in lines(resumed.output)] == [1, 1, 3, 3, 3]
+    assert {line["data"]["run"] for line in lines(tmp_path / "checkpoints", ".rlboot-metrics.jsonl")} == {1}
+
+
+def test_a_job_may_remove_its_working_folder(nodes, tmp_path):
+    (tmp_path / "image.json").write_text('{"trainer": "trl", "target": "cuda-trl"}')
+    (code := tmp_path / "code").mkdir()
+    assert nodes.start(f"cd /; rmdir {code}", cwd=code).exit_code == 0
 
 
 def test_an_alarm_warns_and_every_nodes_success_repeats_it(nodes):

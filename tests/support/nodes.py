@@ -15,18 +15,20 @@ import pathlib, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 from rlboot.specs import image
 from rlboot.supervisor import leftovers
-image._MANIFEST = pathlib.Path("image.json").absolute()
+image._MANIFEST = pathlib.Path(sys.argv.pop(1))
 leftovers.SECONDS_FOR_A_SCRIPT, leftovers.SECONDS_FOR_A_LIKELY_TRAINER = 3, 6
 import rlboot.__main__
 """
 
 
 class Node:
-    def __init__(self, folder, rank, command, env):
+    def __init__(self, folder, rank, command, env, cwd):
         self.output, self._log = Path(env["RLBOOT_OUTPUT"]), folder / f"node-{rank}.log"
         with self._log.open("wb") as log:
             pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen([sys.executable, "-c", _RLBOOT, *command], env=env, cwd=folder, **pipes)
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _RLBOOT, folder / "image.json", *command], env=env, cwd=cwd, **pipes
+            )
 
     @property
     def log(self):
@@ -61,7 +63,7 @@ class Nodes:
             node.process.wait(30)
             print(node.log)  # pytest shows it if the test failed
 
-    def start(self, script, rank=0, size=1, **env):
+    def start(self, script, rank=0, size=1, cwd=None, **env):
         env = {
             "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
             "PYTHONPATH": ":".join([str(self.folder), str(Path(__file__).parents[2] / "entrypoint")]),
@@ -75,5 +77,5 @@ class Nodes:
             **self._ports,
             **env,
         }
-        self._started.append(Node(self.folder, rank, ["bash", "-c", script], env))
+        self._started.append(Node(self.folder, rank, ["bash", "-c", script], env, cwd or self.folder))
         return self._started[-1]

@@ -88,7 +88,7 @@ async def send_the_report(attempt: Attempt) -> None:
     if not _heartbeat(attempt).exists():
         return
     output = attempt.node.output.absolute()
-    records = [file for name in (reports.FILE, metrics.FILE, metrics.SAMPLES) if (file := output / name).exists()]
+    records = [file for pattern in (reports.FILE, *metrics.PATTERNS) for file in output.glob(pattern)]
     others = [file for name in (folders.TENSORBOARD, folders.LEFT_FILES) for file in uploads.files(output / name)]
     for what, files in (("the report is", records), ("the job's other files are", others)):
         if names := tuple(str(file.relative_to(output)) for file in files):

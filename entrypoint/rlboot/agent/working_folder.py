@@ -12,21 +12,22 @@ from rlboot.util.wording import count, listing
 
 
 async def keep(attempt: Attempt) -> Alarm | None:
-    node, saved, folder = attempt.node, attempt.history.refresh().saved, Path.cwd()
-    if not (attempt.began and node.image.target and _goes_with_the_container(folder, node.cluster.platform)):
+    node, saved, folder = attempt.node, attempt.history.refresh().saved, attempt.node.folder
+    if not (attempt.began and folder and node.image.target and _goes_with_the_container(folder, node.cluster.platform)):
         return None
     kept_anyway = [node.output, node.settings.model_dir, node.settings.log_dir, *attempt.history.scratch]
     kept_anyway += [Path(saved.folder).parent] if saved else []
     others = {folder / path for path in (*kept_anyway, "checkpoints") if path}
     files = await asyncio.to_thread(left_files.written_since, attempt.began, folder, others)
     place = node.output / folders.LEFT_FILES / f"node-{node.cluster.rank}"
-    if not (lost := await asyncio.to_thread(left_files.keep, files, folder, place, node.settings.keep_mb * 1e6)):
+    most = node.settings.keep_mb
+    if not (lost := await asyncio.to_thread(left_files.keep, files, folder, place, most * 1e6)):
         return None
     alarm = Alarm(
         "files-not-kept",
         f"{count(len(lost), 'file')} in {folder} on {node.facts.label} could not be kept:"
         f" {listing([str(name)[-100:] for name in lost], 5)}. {place / left_files.NOT_KEPT} names all."
-        f" Write them to $RLBOOT_OUTPUT, or raise RLBOOT_KEEP_MB from {node.settings.keep_mb}.",
+        f" Unless they hold a secret, write them to $RLBOOT_OUTPUT, or raise RLBOOT_KEEP_MB from {most}.",
     )
     say(f"warning: {alarm}")
     return alarm

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rlboot.specs.events import Logging
-from rlboot.specs.metrics import FLAT_GROUPS, Data, Logged, value_of
+from rlboot.specs.metrics import FLAT_GROUPS, Data, Logged, name_of, value_of
 from rlboot.specs.report import Alarm
 
 _STEPS_FOR_A_LOSS_SCALE = 10  # in fp16, overflows are how the scale is found
@@ -21,14 +21,15 @@ class _Seen:
     highest_entropy: float
 
 
-def _has_a_bad_gradient(seen: _Seen) -> bool:
-    return any(value is None for name, value in seen.data.items() if name.endswith("grad_norm"))
+def _has_a_bad_gradient(seen: _Seen) -> bool | None:
+    norms = [value for name, value in seen.data.items() if name.endswith("grad_norm")]
+    return None in norms if norms else None
 
 
-def _has_no_signal(seen: _Seen) -> bool:
+def _has_no_signal(seen: _Seen) -> bool | None:
     data = seen.data
-    if any("distillation/" in name for name in data):  # it learns from its teacher
-        return False
+    if not name_of("reward", data) or any("distillation/" in name for name in data):  # that learns from its teacher
+        return None
     if FLAT_GROUPS in data:
         return data[FLAT_GROUPS] == 1
     low, high = data.get("critic/score/min"), data.get("critic/score/max")
@@ -36,20 +37,23 @@ def _has_no_signal(seen: _Seen) -> bool:
     return (low is not None and low == high) or all(each is not None and abs(each) < 1e-6 for each in advantages)
 
 
-def _is_mostly_truncated(seen: _Seen) -> bool:
+def _is_mostly_truncated(seen: _Seen) -> bool | None:
+    if (share := value_of("truncated", seen.data)) is None:
+        return None
     longest, limit = seen.data.get("response_length/max"), seen.trainer.response_limit or _LEAST_LIKELY_LIMIT
-    return (value_of("truncated", seen.data) or 0) > 0.5 and (longest is None or longest >= limit)
+    return share > 0.5 and (longest is None or longest >= limit)
 
 
-def _has_collapsed(seen: _Seen) -> bool:
-    entropy = value_of("entropy", seen.data)
-    return entropy is not None and entropy < min(_COLLAPSED_NATS, _COLLAPSED_SHARE * seen.highest_entropy)
+def _has_collapsed(seen: _Seen) -> bool | None:
+    if (entropy := value_of("entropy", seen.data)) is None or not name_of("reward", seen.data):  # SFT aims for that
+        return None
+    return entropy < min(_COLLAPSED_NATS, _COLLAPSED_SHARE * seen.highest_entropy)
 
 
 @dataclass(frozen=True)
 class Rule:
     id: str
-    holds: Callable[[_Seen], bool]
+    holds: Callable[[_Seen], bool | None]  # None for a step that does not say, as when TRL reuses a generation
     steps: int  # in a row
     finding: str
     advice: str
@@ -106,12 +110,14 @@ class Alarms:
     def raised_by(self, logged: Logged, trainer: Logging) -> Iterator[Alarm]:
         if logged.step <= self._last_step:  # another trainer, or steps that were lost
             self._streaks.clear()
-            self._highest_entropy *= logged.step > 1
+            self._highest_entropy = 0
         self._last_step = logged.step
         self._highest_entropy = max(self._highest_entropy, value_of("entropy", logged.data) or 0)
         seen = _Seen(logged.data, trainer, self._highest_entropy)
         for rule in self._rules:
-            streak = self._streaks[rule.id] = self._streaks[rule.id] + 1 if rule.holds(seen) else 0
+            if (holds := rule.holds(seen)) is None:
+                continue
+            streak = self._streaks[rule.id] = self._streaks[rule.id] + 1 if holds else 0
             is_excused = rule.holds is _has_a_bad_gradient and trainer.scales_loss and streak < _STEPS_FOR_A_LOSS_SCALE
             if streak >= rule.steps and not is_excused and rule.id not in self.raised:
                 when = f"for {streak} steps in a row, up to" if streak > 1 else "at"

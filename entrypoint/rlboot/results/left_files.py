@@ -9,9 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlboot.util.files import save_or_warn
+from rlboot.util.redaction import holds_a_token
 
 SECONDS_ALLOWED = 10
 NOT_KEPT = "not-kept.txt"
+_LARGEST_SETTINGS, _LOGS = 100_000, (".log", ".out", ".jsonl")
 _CACHES = ("__pycache__", "node_modules")
 
 
@@ -34,6 +36,11 @@ def written_since(since: float, folder: Path, others: Collection[Path]) -> dict[
     return dict(below(folder))
 
 
+def _holds_a_secret(path: Path, size: int) -> bool:
+    """As a settings file that a script has filled in may. A log holds nothing that the node's own log does not."""
+    return size < _LARGEST_SETTINGS and path.suffix not in _LOGS and holds_a_token(path.read_text(errors="replace"))
+
+
 def keep(files: dict[Path, int], source: Path, destination: Path, most_bytes: float) -> list[Path]:
     """The smallest first. Returns those that were not kept, which it also lists in a file."""
     deadline, left = time.monotonic() + SECONDS_ALLOWED, dict(files)
@@ -41,6 +48,8 @@ def keep(files: dict[Path, int], source: Path, destination: Path, most_bytes: fl
         if files[name] > most_bytes or time.monotonic() > deadline:
             break
         with suppress(OSError):
+            if _holds_a_secret(source / name, files[name]):
+                continue
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, destination / name)
             most_bytes -= left.pop(name)

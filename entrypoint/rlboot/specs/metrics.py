@@ -16,6 +16,7 @@ from rlboot.util.records import Record, decode
 from rlboot.util.redaction import redacted
 
 FILE, SAMPLES = "metrics.jsonl", "samples.jsonl"
+PATTERNS = (FILE, SAMPLES, "rlboot-metrics.jsonl", "metrics-earlier-*.jsonl", "samples-earlier-*.jsonl")
 COPY = ".rlboot-metrics.jsonl"  # in the checkpoint folder
 FLAT_GROUPS = "frac_reward_zero_std"  # TRL's name for the share of prompts whose responses all got the same reward
 _LONGEST_SAMPLE = 4000

@@ -1,6 +1,7 @@
 """Follow an attempt's steps: time them, announce them, keep their metrics, and raise their alarms."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,23 +48,25 @@ class Logbook:
 
     def close(self) -> None:
         self._catch_up()
-        self._disk.submit(self._copy).result()
+        if (saved := self._attempt.history.saved) and self.steps and saved != self._copied_for:  # it was never logged
+            self._disk.submit(self._copy, saved, True)
+        self._disk.submit(int).result()  # all before it has been written
 
     def _catch_up(self) -> None:
         entries = [each for each in self._reader.new_events() if isinstance(each, Logged | Sample)]
         history = self._attempt.history.refresh()  # afterwards, so that it has all that came before those
         for entry in entries:
             self._add(entry)
-        if history.saved and history.saved != self._copied_for and history.saved.step <= self.last_step:
+        if history.saved and history.saved != self._copied_for and self.steps and history.saved.step <= self.last_step:
             self._copied_for = history.saved  # only now, since a trainer saves a step before it logs it
-            self._disk.submit(self._copy)
+            self._disk.submit(self._copy, history.saved, history.saved.step >= min(self.steps, default=0))
 
     def _add(self, entry: Logged | Sample) -> None:
         if self._attempt.rank:
             return
         self._disk.submit(self._write, entry)
         if isinstance(entry, Logged) and entry.is_training:
-            trainer, reward = self._attempt.history.logging or Logging(), value_of("reward", entry.data)
+            trainer, reward = self._trainer(), value_of("reward", entry.data)
             self._count(Step(entry.step, reward))
             say(str(Progress(entry.step, trainer.total_steps, reward)))
             for alarm in self._node.alarms.raised_by(entry, trainer):
@@ -71,6 +74,11 @@ class Logbook:
                 if alarm.id in self._node.settings.end_on:
                     ending = f"The job was ended, since RLBOOT_END_ON names {alarm.id}."
                     self._attempt.decide(Outcome.ALARM.because(ending, alarm.message, cause=alarm.id))
+
+    def _trainer(self) -> Logging:
+        history = self._attempt.history
+        settings = history.checked.settings.values() if history.checked else ()
+        return history.logging or Logging(scales_loss=any(re.search(r"\b(fp|float)16", each) for each in settings))
 
     def _count(self, step: Step) -> None:
         before, self.last_step_ended = self.last_step_ended, time.monotonic()
@@ -84,7 +92,7 @@ class Logbook:
 
     def _write(self, entry: Logged | Sample) -> None:
         try:
-            self._file = self._file or MetricsFile(self._node.output, self._checkpoints() if entry.step else None)
+            self._file = self._file or MetricsFile(self._node.output)
             self._file.add(entry) if isinstance(entry, Logged) else self._file.add_sample(entry)
         except (OSError, ValueError) as error:
             self._file = None  # the next one finds out what is on the disk
@@ -92,10 +100,10 @@ class Logbook:
                 say(f"warning: could not write {self._node.output / metrics.FILE}: {error}. It will lack steps.")
             self._has_warned = True
 
-    def _copy(self) -> None:
-        if self._file and (folder := self._checkpoints()):
-            with suppress(OSError):  # the job may have resumed from a read-only folder
-                self._file.copy_beside(folder)
-
-    def _checkpoints(self) -> Path | None:
-        return Path(saved.folder).parent if (saved := self._attempt.history.saved) else None
+    def _copy(self, saved: Saved, is_ours: bool) -> None:
+        """The folder that a job resumed from may be another run's, so only one that it has saved to gets the copy."""
+        if self._file:
+            with suppress(OSError):
+                self._file.recall_from(Path(saved.folder).parent)
+                if is_ours:
+                    self._file.copy_to(Path(saved.folder).parent)

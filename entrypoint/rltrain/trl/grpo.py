@@ -36,7 +36,11 @@ class _Report(transformers.TrainerCallback):
                 rewards = torch.tensor([[*each] for each in last["rewards"].values()]).T
                 scores = (rewards * weights).nansum(1)[: args.num_generations]
                 for n in dict.fromkeys([int(scores.argmax()), int(scores.argmin())]):
-                    emit(Sample.of(step, str(last["prompt"][n]), str(last["completion"][n]), scores[n]))
+                    emit(Sample.of(step, _text(last["prompt"][n]), _text(last["completion"][n]), scores[n]))
+
+
+def _text(said: Any) -> str:
+    return said if isinstance(said, str) else "\n".join(str(message.get("content", "")) for message in said)
 
 
 def _reward(name: str) -> Any:

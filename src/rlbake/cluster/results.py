@@ -23,7 +23,7 @@ from rlboot.specs.folders import CHECKPOINTS, CODE, LEFT_FILES, MODEL, OUTPUT
 
 _RUNS = Path("runs")
 _SECONDS_BETWEEN_COPIES = 10
-_OF_ONE_RUN = ("logs", "report.json", "report.html", "stacks", "metrics*.jsonl", "samples*.jsonl", LEFT_FILES)
+_OF_ONE_RUN = ("logs", "report.json", "report.html", "stacks", *metrics.PATTERNS, LEFT_FILES)
 _FROM_CODE = ".from-working-folder"  # in checkpoints/, it lists the entries that are restored to verl's default folder
 
 
