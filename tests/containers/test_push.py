@@ -1,58 +1,27 @@
 """Real Docker and a real registry, with moto as ECR's API."""
 
 import base64
-import io
 import json
 import re
-import secrets
-import tarfile
 
 import pytest
 import requests
 
-from rlbake import daemon
 from support import aws, guides
 from support.cluster import docker
 from support.programs import rlbake, run
-from support.registry import Registry
+from support.registry import PASSWORD, as_ecr, pushed, small_image
 
 pytestmark = pytest.mark.docker
 
-PASSWORD = f"{aws.ACCOUNT}-auth-token"  # moto's
 ONE_IMAGE = 2  # uploads: its layer and its configuration
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
 
 @pytest.fixture
 def registry(tmp_path, moto, monkeypatch):
-    real = Registry(tmp_path, "AWS", PASSWORD)
-    real.start()
-    with aws.proxy(real.port) as front:
-        front.real, front.host = real, f"127.0.0.1:{front.server_port}"
-        monkeypatch.setenv("RLBAKE_ECR_REGISTRY", front.host)  # the hosts that moto names are AWS's own
-        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    with as_ecr(tmp_path, monkeypatch) as front:
         yield front
-    real.kill()
-    for image in daemon.connect().images.list():
-        for name in (*image.tags, *image.attrs["RepoDigests"]):
-            if name.startswith((f"{front.host}/", "rlbake-push-test")):
-                run("docker", "rmi", name)
-
-
-def small_image(name="rlbake-push-test:v1"):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        member = tarfile.TarInfo("noise")
-        member.size = 1024 * 1024
-        archive.addfile(member, io.BytesIO(secrets.token_bytes(member.size)))
-    daemon.connect().api.import_image_from_data(buffer.getvalue(), *name.split(":"), changes=['ENTRYPOINT ["rlboot"]'])
-    return name
-
-
-def pushed(*arguments):
-    done = rlbake("push", *arguments, "--json", timeout=900)
-    assert done.returncode == 0, done.stderr
-    assert PASSWORD not in done.stdout + done.stderr
-    return json.loads(done.stdout)
 
 
 def uploads(registry):

@@ -41,7 +41,7 @@ def proxy(port):
                 behind.putheader("Content-Length", len(self.body))
                 behind.endheaders(self.body)
                 response = behind.getresponse()
-                return self.answer(response.status, response.getheaders(), response.read())
+                return self.answer(response.status, response.getheaders() + server.added_headers, response.read())
             except OSError:
                 self.close_connection = True
             finally:
@@ -72,7 +72,7 @@ def proxy(port):
             pass
 
     with serving(Proxy) as server:
-        server.seen, server.intercept = [], lambda _request: None
+        server.seen, server.added_headers, server.intercept = [], [], lambda _request: None
         yield server
 
 

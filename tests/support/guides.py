@@ -25,6 +25,7 @@ RUNNERS = {
     r"README.md: rlbake run cuda": "nobody: the demo runs the same job",
     r"README.md: (make image|rlbake (smoke|check|run))": "walk",
     r".*: (rlbake|make) push": "push",
+    r"push.md: (URI=|SBOM=|oras|syft|cosign)": "sbom",
     r".*: rlbake submit PLATFORM": "nobody: it is a synopsis",
     r".*: (rlbake (build|submit)|make image)": "dry run",
     r".*: (eval .*completion|rlbake render)": "as it is",
