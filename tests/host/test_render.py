@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from rlbake import paths
 from rlbake.errors import BadInputError
-from rlbake.image import adopt, locks, render, resolve, targets
+from rlbake.image import adopt, locks, render, targets
 from rlbake.image.extras import Extras, packages
 from rlbake.image.extras.checkout import Checkout
 from rlbake.image.extras.datasets import Dataset
@@ -79,7 +79,7 @@ def test_every_pin_has_a_hash_and_no_url(target):
 @every_target
 def test_the_locks_match_image_toml(target):
     pins = {pin.name: (layer, pin) for layer in target.layers for pin in locks.read(target, layer)}
-    assert all(resolve.layer_of(name, target) == layer for name, (layer, _pin) in pins.items())
+    assert all(target.layer_of(name) == layer for name, (layer, _pin) in pins.items())
     for wanted in map(Requirement, target.python.requirements):
         assert pins[wanted.name][1].version in wanted.specifier
 

@@ -33,8 +33,8 @@ def unpack_source(requirement, folder):
 
     from rlbake.image.wheels import Resolver
 
-    (package,) = Resolver("3.12")._packages([requirement], [], "--no-deps")
-    with tarfile.open(fileobj=io.BytesIO(requests.get(package["sdist"]["url"], timeout=300).content)) as archive:
+    (package,) = Resolver("3.12").packages([requirement], "--no-deps")
+    with tarfile.open(fileobj=io.BytesIO(requests.get(package.entry["sdist"]["url"], timeout=300).content)) as archive:
         archive.extractall(folder, filter="data")
         return folder / archive.getnames()[0].partition("/")[0]
 

@@ -1,10 +1,14 @@
 """python -m rltrain.tiny DIR: write tiny random models, and a task that they can learn, under DIR."""
 
+import json
 import sys
+import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas
 import torch
+import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
@@ -21,14 +25,7 @@ _TICKETS = {"train": range(1024), "test": range(1024, 1032)}
 def write_model(folder: Path, head_size: int, dtype: torch.dtype) -> None:
     """A two-layer Qwen2 that reads bytes, so that any text can be its prompt."""
     tokens = [*sorted(ByteLevel.alphabet()), _PAD, _OPEN, _CLOSE]
-    tokenizer = Qwen2Tokenizer(
-        vocab={token: index for index, token in enumerate(tokens)},
-        merges=[],
-        pad_token=_PAD,
-        eos_token=_CLOSE,
-        extra_special_tokens=[_OPEN],
-        chat_template=_CHAT_TEMPLATE,
-    )
+    tokenizer = _tokenizer({token: index for index, token in enumerate(tokens)})
     architecture = Qwen2Config(
         num_hidden_layers=2,
         hidden_size=4 * head_size,
@@ -45,6 +42,18 @@ def write_model(folder: Path, head_size: int, dtype: torch.dtype) -> None:
     tokenizer.save_pretrained(folder)
     for file in folder.iterdir():
         file.chmod(0o644)  # safetensors writes its file for the owner alone
+
+
+def _tokenizer(vocabulary: dict[str, int]) -> Any:
+    shared = {"pad_token": _PAD, "eos_token": _CLOSE, "chat_template": _CHAT_TEMPLATE}
+    if not transformers.__version__.startswith("4."):
+        return Qwen2Tokenizer(vocab=vocabulary, merges=[], extra_special_tokens=[_OPEN], **shared)
+    with tempfile.TemporaryDirectory() as folder:  # transformers 4 takes a vocabulary only from files
+        (words := Path(folder, "vocab.json")).write_text(json.dumps(vocabulary))
+        (merges := Path(folder, "merges.txt")).write_text("#version: 0.2\n")
+        slow = Qwen2Tokenizer(str(words), str(merges), additional_special_tokens=[_OPEN], **shared)
+        slow.save_pretrained(folder)
+        return transformers.AutoTokenizer.from_pretrained(folder)
 
 
 def write_task(folder: Path) -> None:

@@ -8,14 +8,17 @@ from rich.filesize import decimal
 from rlbake.cli import config, values
 from rlbake.console import duration, say
 from rlbake.image import build, render, targets
+from rlbake.image import stack as stacks
 from rlbake.image.extras import Extras, check_flags, checkout
 from rlbake.image.extras.datasets import Local, Public
 from rlbake.image.extras.models import HubModel, Model
 from rlbake.image.extras.packages import Wheel
+from rlbake.image.stack.project import StackFile
 
 
 @click.command("build", cls=config.Command)
 @click.argument("target", type=values.TARGET, default=targets.DEFAULT)
+@click.option("--stack", type=values.STACK, help="Build this requirements.txt or pyproject.toml, not a target.")
 @click.option("-t", "--tag", "tags", type=values.TAG, multiple=True, help="Use this name, not rlbake-TARGET:latest.")
 @click.option("--base", type=values.IMAGE, help="Build on this image, not on the target's own base.")
 @click.option("--src", type=values.CODE, help="Copy this folder to /opt/ml/code.")
@@ -33,6 +36,7 @@ from rlbake.image.extras.packages import Wheel
 @click.option("--verbose", is_flag=True, help="Show all of each step's output.")
 def command(
     target: targets.Target,
+    stack: StackFile | None,
     tags: tuple[str, ...],
     base: str | None,
     src: Path | None,
@@ -52,14 +56,18 @@ def command(
     \b
     Example:
       rlbake build h100 --src . --model Qwen/Qwen2.5-0.5B-Instruct --dataset gsm8k --tag my-grpo:v1
+      rlbake build --stack requirements.txt --src .
     """
+    started, private = time.monotonic(), config.files()
+    if file := config.chosen_stack(stack):
+        own = stacks.prepare(file, flash_attn)
+        target, verl, flash_attn, private = own.target, verl or own.verl, own.flash_attn, (*private, *own.private)
     check_flags(target, efa=efa, flash_attn=bool(flash_attn), verl=bool(verl))
-    started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         extras = Extras(
             pip=pip,
             src=src,
-            configs=config.files(),
+            configs=private,
             base=base,
             efa=efa,
             flash_attn=flash_attn,

@@ -17,6 +17,7 @@ from click.core import ParameterSource
 from rlbake.cli import values
 from rlbake.errors import BadInputError, did_you_mean
 from rlbake.image import reference, targets
+from rlbake.image.stack.project import StackFile
 from rlbake.paths import read_text, user_path
 from rlbake.registry.names import Name
 from rlboot.util.wording import count
@@ -53,7 +54,7 @@ class JobCommand(Command):
         if not ctx.resilient_parsing:
             ctx.params["job"] = (*ctx.params["job"], *args[end + 1 :])
             if ctx.params["image"] is None:
-                if not {"target", "tags"} & ctx.meta.get(_BUILT, {}).keys():
+                if not {"target", "stack", "tags"} & ctx.meta.get(_BUILT, {}).keys():
                     raise BadInputError("No image was given.", f"Name one before `--`, or set tag or target in {FILE}.")
                 ctx.params["image"] = resolve_image(None)
         return rest
@@ -75,6 +76,12 @@ def _apply_file(ctx: click.Context, chosen: str | None) -> None:
         ctx.set_parameter_source(name, ParameterSource.DEFAULT_MAP)
 
 
+def of_build() -> dict[str, Any]:
+    """The flags of `rlbake build`, as the file sets them, for a command that has no table of its own."""
+    root = click.get_current_context().find_root()
+    return dict(_subcommands(root.command))[_TOP_LEVEL].make_context(_TOP_LEVEL, [], root).params
+
+
 def files() -> tuple[Path, ...]:
     """The file in use, and the one that would be without -c. Either may hold a secret."""
     return tuple(path.absolute() for path in {click.get_current_context().meta.get(_IN_USE, FILE), FILE})
@@ -87,6 +94,8 @@ def is_from_file(name: str) -> bool:
 def resolve_image(given: str | None) -> str:
     """No image, or the file's own target, means the image that `rlbake build` makes with this file."""
     own, tags = _target_and_tags()
+    if _own_stack():
+        return given or tags[0]
     if given is None:
         return tags[0] if tags else targets.find(own).name  # a misspelt target must not be pulled as an image
     is_own = (target := targets.lookup(given)) is not None and target == targets.lookup(own)
@@ -103,12 +112,30 @@ def runnable(client: docker.DockerClient, given: str | None) -> str:
 
 def tags_for(target: targets.Target, tags: tuple[str, ...]) -> tuple[str, ...]:
     """The file's tags name the image of the file's own target, and no other."""
-    return () if is_from_file("tags") and target != targets.lookup(_target_and_tags()[0]) else tags
+    own = _own_stack() or targets.lookup(_target_and_tags()[0])
+    return () if is_from_file("tags") and target.name != (own and own.name) else tags
+
+
+def chosen_stack(stack: StackFile | None) -> StackFile | None:
+    """A target and a stack exclude each other. One on the command line wins over the other in the file."""
+    target, file = map(click.get_current_context().get_parameter_source, ("target", "stack"))
+    if stack and target == file:
+        raise BadInputError("Both a target and a stack were given.", "A stack takes a target's place, so keep one.")
+    return None if target == ParameterSource.COMMANDLINE else stack
+
+
+def _own_stack() -> StackFile | None:
+    meta = click.get_current_context().meta
+    if not (given := meta.get(_BUILT, {}).get("stack")):
+        return None
+    with chdir(meta[_IN_USE].absolute().parent):
+        return StackFile.named(given)
 
 
 def _target_and_tags() -> tuple[str, list[str]]:
     built = click.get_current_context().meta.get(_BUILT, {})
-    return built.get("target") or targets.DEFAULT, built.get("tags") or []
+    default = [f"rlbake-{stack.name}:latest"] if (stack := _own_stack()) else []
+    return built.get("target") or targets.DEFAULT, built.get("tags") or default
 
 
 def _read(path: Path) -> dict[str, Any]:

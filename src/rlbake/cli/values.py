@@ -11,6 +11,7 @@ from rlbake import container_flags, instances
 from rlbake.errors import BadInputError
 from rlbake.image import targets
 from rlbake.image.extras import checkout, datasets, models, packages
+from rlbake.image.stack.project import StackFile
 from rlbake.paths import user_path
 from rlbake.registry import names
 from rlbake.schedulers import job
@@ -51,6 +52,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 TARGET = Parsed("target", targets.find, targets.spellings)
 TARGET_OR_IMAGE = Parsed("image", str, targets.spellings)
+STACK = Parsed("file", StackFile.existing, "file")
 TAG = Parsed("name", names.checked_name)
 IMAGE = Parsed("image", names.checked_reference)
 CODE = Parsed("dir", _code_folder, "dir")

@@ -16,12 +16,12 @@ from rlbake.process import call
 from rlbake.registry.pull import pull
 from rlbake.registry.transfer import TransferError
 
-_DEBIAN_SUITES = {"debian:13-slim": "trixie"}
+_DEBIAN_SUITES = {"debian:13-slim": "trixie", "debian:12-slim": "bookworm"}
 
 # mmdebstrap leaves this host's mirror, name and DNS server behind. Put Debian's own sources in their place.
 _REMOVE_HOST_CONFIG = (
     'cd "$1" && rm -f etc/hostname etc/resolv.conf etc/apt/sources.list etc/apt/apt.conf.d/99mmdebstrap'
-    " && cp usr/share/doc/apt/examples/debian.sources etc/apt/sources.list.d/"
+    " && cp usr/share/doc/apt/examples/*sources* etc/apt/sources.list.d/"
 )
 # As in Debian's own slim image, no manuals and no translations are kept, now or from later packages.
 _SLIM_DOWN = (

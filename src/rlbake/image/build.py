@@ -37,6 +37,7 @@ class Options:
 def build(target: Target, extras: Extras, options: Options) -> Built:
     client = daemon.connect()
     network = HostNetwork.detect(with_hub=bool(staged.downloads(extras)))
+    network = network.adding(target.stack.indexes if target.stack else {})
     with tempfile.TemporaryDirectory() as scratch:
         folder, code = Path(scratch, "context"), Path(scratch, "code")
         context.stage(target, extras, folder)

@@ -25,8 +25,10 @@ _BAKED_FOLDERS = ("entrypoint", "scripts", "templates/build")
 def stage(target: Target, extras: Extras, context: Path) -> None:
     """Stage everything but the user's code, which changes most often and so is hashed and added separately."""
     tools = targets.tools()
-    for lock in (*map(target.lock_path, locks.names(target)), *map(tools.lock_path, tools.locks)):
-        _copy(ROOT / lock, context / lock)
+    for owner, names in ((target, locks.names(target)), (tools, [*tools.locks])):
+        for lock in names:
+            locks.write(path := context / owner.lock_path(lock), locks.read(owner, lock))
+            path.chmod(0o644)
     if extras.verl:
         _stage_folder(extras.verl.folder, context / staged.VERL, extras.configs)
     if extras.flash_attn and (wheel := extras.flash_attn.file):
@@ -34,8 +36,8 @@ def stage(target: Target, extras: Extras, context: Path) -> None:
     for dataset in extras.datasets:
         for file in dataset.folder.iterdir():
             _copy(file, context / staged.DATA / dataset.name / file.name)
-    for source, model, names in staged.copies(extras):
-        _stage_model(model.folder or Path(), names, context / source, extras.configs)
+    for source, model, files in staged.copies(extras):
+        _stage_model(model.folder or Path(), files, context / source, extras.configs)
     stage_own(render.dockerfile(target, replace(extras, src=None)), context)
 
 

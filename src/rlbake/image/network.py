@@ -8,7 +8,7 @@ import shlex
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlbake.errors import BadInputError
@@ -57,6 +57,9 @@ class HostNetwork:
             variables["RLBAKE_APT_MIRROR"] = mirror
         netrc = Path(env.get("NETRC") or Path.home() / ".netrc")
         return cls(variables, _ca_bundle(env), netrc if netrc.is_file() else None, _hub(env) if with_hub else {})
+
+    def adding(self, variables: Mapping[str, str]) -> "HostNetwork":
+        return replace(self, variables={**self.variables, **variables})
 
     def host_env(self) -> dict[str, str]:
         """The same settings, for a tool that runs on the host."""

@@ -29,6 +29,7 @@ def dockerfile(target: Target, extras: Extras | None = None) -> str:
         held=held(target, extras),
         package_locks=[n for n in locks.of_packages(target) if not (extras.flash_attn and n == locks.CONDA_EXTENSIONS)],
         trims={layer: _trims(target, layer) for layer in target.layers},
+        imports=[name for name in target.imports if not (_lacks_verl(target) and name.startswith("verl."))],
         proofs=["imports", *["compiler"] * bool(target.gpu and target.gpu.vendor == "nvidia")],
         rehearses=bool(target.trainer),
         python="python3",
@@ -54,6 +55,11 @@ def held(target: Target, extras: Extras) -> list[str]:
     compiled = python.base.hip_builds if python.base else [*layered, *(s.split()[0] for s in python.conda_extensions)]
     compiled = [*compiled, *(packages.name_of(wanted) or "" for wanted in python.from_source)]
     return sorted({*compiled, *(name for name in target.headline if name not in _asked_for(extras))})
+
+
+def _lacks_verl(target: Target) -> bool:
+    """Until the layer of the user's verl, which has a proof of its own."""
+    return bool(target.stack and target.stack.brings_verl)
 
 
 def _trims(target: Target, layer: str) -> list[str]:
@@ -104,6 +110,7 @@ def _labels(target: Target, extras: Extras) -> dict[str, str]:
         "org.opencontainers.image.description": target.description,
         "rlbake.target": target.name,
         **({"rlbake.gpu": target.gpu.vendor} if target.gpu else {}),
+        **({"rlbake.trainer": target.trainer or ""} if target.stack else {}),  # for `submit`, which has no such target
         **{f"rlbake.version.{name}": version for name, version in versions.items()},
         **({"rlbake.version.efa": targets.tools().efa.version} if extras.efa else {}),
         **({"rlbake.verl.commit": extras.verl.commit or "unknown"} if extras.verl else {}),

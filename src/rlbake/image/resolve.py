@@ -1,14 +1,10 @@
 """Resolve a target's image.toml into its locks."""
 
 from dataclasses import replace
-from fnmatch import fnmatch
 from pathlib import Path
 
-from rattler import RepoDataRecord
-
-from rlbake.errors import RlbakeError
 from rlbake.image import conda, locks, targets
-from rlbake.image.targets import LAST_LAYER, BasePackages, Target, Tools
+from rlbake.image.targets import BasePackages, Target, Tools
 from rlbake.image.wheels import Resolver
 from rlboot.specs.pins import Pin
 
@@ -32,26 +28,20 @@ def resolve(target: Target, *, upgrade: bool) -> dict[str, list[Pin]]:
     else:
         conda_files = [Path(pin.line.split()[0]).name for pin in {p.name: p for p in preferred(locks.CONDA)}.values()]
         interpreter = conda.solve_for_image([f"python {python.version}.*", *python.conda], conda_files)
-        resolved[locks.CONDA] = [_conda_pin(record) for record in interpreter]
+        resolved[locks.CONDA] = [conda.pin(record) for record in interpreter]
         packages = resolver.solve(python.requirements, preferred(*target.layers))
     for pin in packages:
-        resolved[layer_of(pin.name, target)].append(pin)
+        resolved[target.layer_of(pin.name)].append(pin)
     if python.from_source:
         resolved[locks.FROM_SOURCE] = Resolver(python.version).sources(python.from_source)
     if python.conda_extensions:
-        resolved[locks.CONDA_EXTENSIONS] = [_conda_pin(conda.newest(s, "linux-64")) for s in python.conda_extensions]
+        resolved[locks.CONDA_EXTENSIONS] = [conda.pin(conda.newest(s, "linux-64")) for s in python.conda_extensions]
     if target.gpu and target.gpu.compat:
-        resolved[locks.CUDA_COMPAT] = [_conda_pin(conda.newest(target.gpu.compat, "linux-64"))]
+        resolved[locks.CUDA_COMPAT] = [conda.pin(conda.newest(target.gpu.compat, "linux-64"))]
     return {target.lock_path(lock): pins for lock, pins in resolved.items()} | {
         tools.lock_path(lock): Resolver(tools.python).solve(wanted, [] if upgrade else locked(tools, lock))
         for lock, wanted in tools.locks.items()
     }
-
-
-def layer_of(package: str, target: Target) -> str:
-    """The last layer with a pattern that matches."""
-    layers = reversed(target.python.layers.items())
-    return next((layer for layer, globs in layers if any(fnmatch(package, glob) for glob in globs)), LAST_LAYER)
 
 
 def _on_top_of(base: BasePackages, target: Target, uv: Resolver, locked: list[Pin]) -> tuple[list[Pin], list[Pin]]:
@@ -63,9 +53,3 @@ def _on_top_of(base: BasePackages, target: Target, uv: Resolver, locked: list[Pi
     needed = {pin.name for pin in uv.solve(target.python.requirements, together)}
     unmoved = {pin.requirement for pin in held if pin.name not in needed}
     return held, [pin for pin in together if pin.name != target.engine and pin.requirement not in unmoved]
-
-
-def _conda_pin(record: RepoDataRecord) -> Pin:
-    if record.sha256 is None:
-        raise RlbakeError(f"conda-forge lists no SHA-256 for {record.file_name}.", "Pin another build in image.toml.")
-    return Pin.of(f"{record.subdir}/{record.file_name}", [record.sha256.hex()])

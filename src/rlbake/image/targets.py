@@ -2,14 +2,16 @@
 
 import tomllib
 from datetime import date
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from rlbake.errors import BadInputError, did_you_mean
 from rlbake.paths import ROOT, read_text
 from rlboot import trainers
+from rlboot.specs.pins import Pin
 
 DEFAULT = "cuda"
 LAST_LAYER = "packages"
@@ -28,11 +30,11 @@ _NEVER_INHERITED = ("aliases", "verified")
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class _Data(BaseModel):
+class Data(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Gpu(_Data):
+class Gpu(Data):
     vendor: Literal["nvidia", "amd"]
     minimum_driver: int = 0
     compat: str | None = None
@@ -40,22 +42,24 @@ class Gpu(_Data):
     kernels: list[str]
     made_for: list[str]
     libraries: list[str] = []
+    toolkit: list[str] = []  # conda-forge's nvcc, where the wheels have none
 
 
-class BasePackages(_Data):
+class BasePackages(Data):
     built: date
     versions: dict[str, str]
     hip_builds: list[str]
     requirements: list[str]
 
 
-class Python(_Data):
+class Python(Data):
     version: str
     base: BasePackages | None = None  # None when the image brings its own Python
     conda: list[str] = []
     conda_extensions: list[str] = []
     requirements: list[str]
     from_source: list[str] = []
+    direct: list[str] = []  # NAME @ URL, each held to a commit or a hash
     overrides: list[str] = []
     exclude: list[str] = []
     layers: dict[str, list[str]] = {}
@@ -63,7 +67,15 @@ class Python(_Data):
     strip: dict[str, list[str]] = {}
 
 
-class Target(_Data):
+class Stack(Data):
+    """What a target has that is made from a user's file, and so has no folder."""
+
+    locks: dict[str, list[Pin]]
+    indexes: dict[str, str] = Field(repr=False)  # uv's variables, which may hold passwords
+    brings_verl: bool  # the project's own, which is in no lock
+
+
+class Target(Data):
     name: str
     extends: str | None = None
     description: str
@@ -80,6 +92,7 @@ class Target(_Data):
     env: dict[str, str] = {}
     gpu: Gpu | None = None
     python: Python
+    stack: Stack | None = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -105,17 +118,22 @@ class Target(_Data):
     def layers(self) -> list[str]:
         return [*self.python.layers, LAST_LAYER]
 
+    def layer_of(self, package: str) -> str:
+        """The last layer with a pattern that matches."""
+        layers = reversed(self.python.layers.items())
+        return next((layer for layer, globs in layers if any(fnmatch(package, glob) for glob in globs)), LAST_LAYER)
+
     def lock_path(self, lock: str) -> str:
         """A lock's path from the project's root, which is also its path in a build context."""
-        return f"images/{self.name}/{lock}.lock"
+        return f"images/{'stack' if self.stack else self.name}/{lock}.lock"
 
 
-class Efa(_Data):
+class Efa(Data):
     version: str
     sha256: str
 
 
-class Tools(_Data):
+class Tools(Data):
     """images/tools.toml: the tools that every target's build uses."""
 
     base: str
@@ -128,8 +146,11 @@ class Tools(_Data):
 
 
 def tools() -> Tools:
-    path = ROOT / "images/tools.toml"
-    return _validated(Tools, _read(path), path)
+    return read_data(Tools, ROOT / "images/tools.toml")
+
+
+def read_data(kind: type[_Model], path: Path) -> _Model:
+    return _validated(kind, _read(path), path)
 
 
 def all_targets() -> list[Target]:

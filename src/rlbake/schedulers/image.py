@@ -92,5 +92,5 @@ def _described(pinned: str, given: str, image: Image | None) -> Launchable:
     lacks_efa = bool(target and base.endswith(target.base))
     has_efa = True if "rlbake.version.efa" in labels else False if lacks_efa else None
     env = dict(text.partition("=")[::2] for text in image.attrs["Config"].get("Env") or []) if image else {}
-    trainer = target.trainer if target else Launchable.trainer
+    trainer = target.trainer if target else labels.get("rlbake.trainer", Launchable.trainer) or None
     return Launchable(pinned, vendor, trainer, has_efa, image.id if image else None, env.get(STOP_TIMEOUT))

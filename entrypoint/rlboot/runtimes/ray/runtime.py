@@ -1,6 +1,7 @@
 """Form the Ray cluster, and run the job on its head."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from rlboot.link.hub import Hub
 from rlboot.preflight import devices, fixes
 from rlboot.runtimes.base import gpu_variables, node_variables
 from rlboot.runtimes.ray.daemons import GCS_PORT, SECONDS_TO_START, Daemons
+from rlboot.specs.image import distribution
 from rlboot.specs.script import OWN_RAY, Start
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt
@@ -35,6 +37,7 @@ class Invitation:
 _INVITATION = Topic("ray", Invitation)  # head: this is where my Ray will be
 _JOIN = Topic("join", bool)  # head: my Ray is up, so join it
 _READY = Topic("ready", bool)  # worker: my Ray is up, and I am watching it
+_TOKENS_SINCE = [2, 52]
 
 
 class RayRuntime:
@@ -71,6 +74,8 @@ class RayRuntime:
             token=None if node.settings.token or attempt.env.get("RAY_AUTH_TOKEN") else secrets.token_hex(32),
         )
         hub.announce(_INVITATION, invitation)
+        if node.cluster.nodes != 1 and (version := _ray_without_tokens()):
+            say(f"warning: Ray {version} has no token authentication. Whoever reaches its ports can run code here.")
         own_ray = attempt.background(self._daemons.start_head(port, self._prepare(invitation)))
         await attempt.gathered.wait()
         with attempt.phases.timing("ray"):
@@ -115,6 +120,11 @@ class RayRuntime:
         message = f"Only {joined} joined Ray at {env['RAY_ADDRESS']} within {SECONDS_TO_START} s."
         fix = "Check that nodes have all TCP ports open to each other."
         raise VerdictError(Outcome.NOT_FORMED.because(message, fix, evidence=reply.last_words))
+
+
+def _ray_without_tokens() -> str | None:
+    ray = distribution("ray")
+    return ray.version if ray and [*map(int, re.findall(r"\d+", ray.version))] < _TOKENS_SINCE else None
 
 
 async def run_driver(
