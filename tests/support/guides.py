@@ -39,6 +39,7 @@ RUNNERS = {
     r"trl.md: rlbake run": "trl",
     r"recipes.md: rlbake run": "own script",
     r"recipes.md: grpo.sh": "recipe",
+    r"megatron.md: (docker build|rlbake adopt)": "nobody: it needs verl's own image",
     r".*: make bench": "bench",
     r".*: rlbake lock": "lock",
     r".*: (make (test|coverage)|.venv/bin/(pytest|pre-commit))": "nobody: it is these tests",
