@@ -148,6 +148,8 @@ RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=images/cuda-sglang/engine.lock,target=/locks/engine.lock \
     --mount=source=images/cuda-sglang/packages.lock,target=/locks/packages.lock \
     --mount=source=images/cuda-sglang/conda-extensions.lock,target=/locks/conda-extensions.lock \
+    --mount=source=images/cuda-sglang/conda.lock,target=/locks/conda/conda.lock \
+    --mount=source=images/cuda-sglang/cuda-compat.lock,target=/locks/conda/cuda-compat.lock \
     /install-rlboot python3 '{"target": "cuda-sglang", "trainer": "verl", "engine": "sglang", "gpu": {"vendor": "nvidia", "minimum_driver": 580, "kernels": ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"], "oldest_driver": 535, "made_for": ["sm_89", "sm_90a"], "libraries": ["torch/lib/libtorch_cuda.so", "flash_attn_2_cuda.*.so", "sgl_kernel/sm*/common_ops.*.so"]}, "packages": ["verl", "sglang", "ray", "torch", "flash-attn", "transformers"], "imports": ["torch", "triton", "flash_attn_2_cuda", "flash_attn", "cutlass.cute", "ray", "transfer_queue", "verl.checkpoint_engine.nccl_checkpoint_engine", "verl.trainer.main_ppo", "verl.trainer.ppo.v1", "verl.workers.engine_workers", "flashinfer.comm", "flashinfer.norm", "sgl_kernel", "torch_memory_saver", "sglang.srt.entrypoints.engine", "verl.workers.rollout.sglang_rollout.async_sglang_server"]}'
 
 ARG BASE

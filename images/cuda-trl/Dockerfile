@@ -140,6 +140,8 @@ RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=images/cuda-trl/engine.lock,target=/locks/engine.lock \
     --mount=source=images/cuda-trl/packages.lock,target=/locks/packages.lock \
     --mount=source=images/cuda-trl/conda-extensions.lock,target=/locks/conda-extensions.lock \
+    --mount=source=images/cuda-trl/conda.lock,target=/locks/conda/conda.lock \
+    --mount=source=images/cuda-trl/cuda-compat.lock,target=/locks/conda/cuda-compat.lock \
     /install-rlboot python3 '{"target": "cuda-trl", "trainer": "trl", "engine": "vllm", "gpu": {"vendor": "nvidia", "minimum_driver": 580, "kernels": ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"], "oldest_driver": 535, "made_for": ["sm_89", "sm_90a"], "libraries": ["torch/lib/libtorch_cuda.so", "flash_attn_2_cuda.*.so", "vllm/_C_stable_libtorch.*.so"]}, "packages": ["trl", "vllm", "deepspeed", "peft", "torch", "flash-attn", "transformers"], "imports": ["torch", "triton", "flash_attn_2_cuda", "flash_attn", "deepspeed", "peft", "math_verify", "trl.trainer.grpo_trainer", "vllm._C_stable_libtorch", "vllm.cumem_allocator", "vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "vllm.entrypoints.cli.serve"]}'
 
 ARG BASE

@@ -144,6 +144,8 @@ RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=images/cuda/engine.lock,target=/locks/engine.lock \
     --mount=source=images/cuda/packages.lock,target=/locks/packages.lock \
     --mount=source=images/cuda/conda-extensions.lock,target=/locks/conda-extensions.lock \
+    --mount=source=images/cuda/conda.lock,target=/locks/conda/conda.lock \
+    --mount=source=images/cuda/cuda-compat.lock,target=/locks/conda/cuda-compat.lock \
     /install-rlboot python3 '{"target": "cuda", "trainer": "verl", "engine": "vllm", "gpu": {"vendor": "nvidia", "minimum_driver": 580, "kernels": ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"], "oldest_driver": 535, "made_for": ["sm_89", "sm_90a"], "libraries": ["torch/lib/libtorch_cuda.so", "flash_attn_2_cuda.*.so", "vllm/_C_stable_libtorch.*.so"]}, "packages": ["verl", "vllm", "ray", "torch", "flash-attn", "transformers"], "imports": ["torch", "triton", "flash_attn_2_cuda", "flash_attn", "cutlass.cute", "ray", "transfer_queue", "verl.checkpoint_engine.nccl_checkpoint_engine", "verl.trainer.main_ppo", "verl.trainer.ppo.v1", "verl.workers.engine_workers", "vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch", "vllm.cumem_allocator", "vllm.vllm_flash_attn._vllm_fa2_C", "vllm.vllm_flash_attn._vllm_fa3_C", "verl.workers.rollout.vllm_rollout.vllm_async_server"]}'
 
 ARG BASE

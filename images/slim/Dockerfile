@@ -48,6 +48,7 @@ RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
     --mount=from=imports,source=/passed,target=/passed/imports \
     --mount=source=images/slim/packages.lock,target=/locks/packages.lock \
+    --mount=source=images/slim/conda.lock,target=/locks/conda/conda.lock \
     /install-rlboot python3 '{"target": "slim", "trainer": null, "engine": null, "gpu": null, "packages": ["ray"], "imports": ["ray"]}'
 
 ARG BASE

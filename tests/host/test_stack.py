@@ -88,9 +88,10 @@ def test_two_pins_give_the_stack_of_their_day_and_a_lock_that_needs_no_index(pro
         (OLD + "recent==1", "transformers 4.57.0, as of 2026-03-01"),
         (OLD + "torch==2.6.0+cu124", "CUDA 12.4"),
         (OLD + "recent==1; sys_platform == 'win32'", "as of 2025-06-27"),
+        (OLD + "transformers>=5", "known to need transformers<5, which the file rules out"),
         ("trl==0.17.0\nsglang==0.4.6", "trl 0.17.0, sglang 0.4.6, ray 2.47.1"),
     ],
-    ids=["ranges", "newer-range", "newer-pin", "freeze", "marker", "trl-sglang"],
+    ids=["ranges", "newer-range", "newer-pin", "freeze", "marker", "against-a-rule", "trl-sglang"],
 )
 def test_what_is_chosen(project, text, chosen):
     assert chosen in build(project, text).stderr
@@ -173,6 +174,7 @@ def test_urls_stay_in_the_file_and_are_held_to_a_commit_or_a_hash(project, serve
     done = build(project, f"{OLD}git+{server.url}/tool.git@main\n{server.url}/{wheel}")
     assert f"tool @ git+{server.url}/tool.git@{commit}" in done.stdout
     assert f"{wheel}#sha256={hashlib.sha256((server.folder / wheel).read_bytes()).hexdigest()}" in done.stdout
+    assert locked(project).versions["tool"] == "1"
     assert "einops" in locked(project).versions
     assert "://" not in (project / "requirements.rlbake.lock").read_text()
 
@@ -244,7 +246,8 @@ dependencies = ["verl==0.4.1"]
 optional-dependencies = { vllm = ["vllm==0.8.5"], sglang = ["sglang"], tools = ["tool"], all = ["mine[vllm,tools]"] }
 [tool.uv]
 override-dependencies = ["numpy==2.2.0"]
-sources = { tool = { git = "https://git.example/tool", tag = "v1" } }
+sources = { tool = { git = "https://git.example/tool", tag = "v1" }, torch = { index = "cpu", extra = "sglang" } }
+index = [{ name = "cpu", url = "http://127.0.0.1:9/cpu", explicit = true }]
 """
 
 
@@ -255,6 +258,8 @@ def test_a_pyproject_gives_its_extras_its_python_and_uvs_settings(project):
         "git+https://git.example/tool@v1",
         "vllm==0.8.5",
     ]
+    assert wanted.extra_indexes == []
+    assert read(project, PYPROJECT, "pyproject.toml", ("sglang",)).extra_indexes == ["http://127.0.0.1:9/cpu"]
     assert "Choose from its extras, vllm, sglang" in build(project, name="pyproject.toml", code=64).stderr
     assert "Python 3.12" in build(project, name="pyproject.toml[vllm]").stderr
     assert lock.read(project / "pyproject-vllm.rlbake.lock").versions["numpy"] == "2.2.0"
@@ -270,6 +275,7 @@ def test_a_pyproject_gives_its_extras_its_python_and_uvs_settings(project):
         ("r.txt", "numpy @ file:///croot/numpy/work", "not a folder with pyproject.toml"),
         ("r.txt", "git+https://me:hunter22@git.example/tool", "contains credentials"),
         ("r.txt", "-i https://${NO_SUCH_VARIABLE}@index.example", "which is not set"),
+        ("r.txt", "-e git+ssh://git@git.example/tool#egg=tool", "needs ssh"),
         ("r.txt", "--no-index", "does not support"),
         ("environment.yml", "dependencies: []", "cannot be read as a stack"),
         ("pyproject.toml", "[tool.poetry.dependencies]\nvllm = '*'", "poetry export"),

@@ -57,6 +57,7 @@ def dockerfile(image: str, survey: Survey) -> str:
         rehearses="verl" in survey.modules,
         manifest=render.manifest(described),
         package_locks=[],
+        conda_locks=[],
         proofs=[],
         environment={},
         labels={"rlbake.target": NAME, **({"rlbake.gpu": described.gpu.vendor} if described.gpu else {})},

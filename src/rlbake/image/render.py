@@ -28,6 +28,7 @@ def dockerfile(target: Target, extras: Extras | None = None) -> str:
         copies=staged.copies(extras),
         held=held(target, extras),
         package_locks=[n for n in locks.of_packages(target) if not (extras.flash_attn and n == locks.CONDA_EXTENSIONS)],
+        conda_locks=[name for name in locks.names(target) if name not in locks.of_packages(target)],
         trims={layer: _trims(target, layer) for layer in target.layers},
         imports=[name for name in target.imports if not (_lacks_verl(target) and name.startswith("verl."))],
         proofs=["imports", *["compiler"] * bool(target.gpu and target.gpu.vendor == "nvidia")],

@@ -13,8 +13,7 @@ def variables(project: Project) -> dict[str, str]:
     wanted = {
         "UV_DEFAULT_INDEX": project.index,
         "UV_FIND_LINKS": ",".join(project.find_links),
-        # As pip does, since torch's index also has a few old releases of other packages.
-        "UV_INDEX_STRATEGY": project.extra_indexes and host.get("UV_INDEX_STRATEGY", "unsafe-best-match"),
+        "UV_INDEX_STRATEGY": project.extra_indexes and host.get("UV_INDEX_STRATEGY", project.index_strategy),
     }
     for name, more in (("UV_EXTRA_INDEX_URL", project.extra_indexes), ("UV_INSECURE_HOST", project.trusted_hosts)):
         wanted[name] = more and " ".join([*more, *host.get(name, "").split()])

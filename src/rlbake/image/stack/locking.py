@@ -18,6 +18,11 @@ from rlboot.util.wording import listing
 def make(project: Project, before: Lock | None) -> Lock:
     solution = solve.solve(project, before)
     python, (cuda, support) = solution.python, _cuda_of(project, solution)
+    if solution.unmet:
+        say(f"warning: this stack is known to need {listing(solution.unmet)}, which the file rules out.", "yellow")
+    if not solution.as_of:
+        reason = "the index gives no dates, or the file needs releases much newer than its pins"
+        say(f"warning: what the file leaves open is at its newest, since {reason}.", "yellow")
     wheel, extensions = None, list[str]()
     if named := [r for r in project.requirements if name_of(r) == solve.FLASH_ATTN and applies(r, python)]:
         wanted = max(named, key=lambda each: (bool(each.url), len(each.specifier)))

@@ -79,6 +79,7 @@ class Project:
     # These say where packages are, and may hold passwords. They stay out of the lock.
     index: str | None = None
     extra_indexes: list[str] = field(default_factory=list)
+    index_strategy: str = "unsafe-best-match"  # uv's name for what pip does
     find_links: list[str] = field(default_factory=list)
     trusted_hosts: list[str] = field(default_factory=list)
     private: list[Path] = field(default_factory=list)  # the files that do hold one

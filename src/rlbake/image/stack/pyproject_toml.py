@@ -1,5 +1,6 @@
 """The dependencies in a pyproject.toml, with uv's settings for them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from rlbake.errors import BadInputError
 from rlbake.image import targets
 from rlbake.image.stack import requirements_txt
+from rlbake.image.stack.knowledge import known
 from rlbake.image.stack.project import Folder, Project, applies, name_of
 
 
@@ -27,8 +29,10 @@ class _Metadata(_Table):
 
 
 class _Index(_Table):
+    name: str = ""
     url: str
     default: bool = False
+    explicit: bool = False
 
 
 class _Uv(_Table):
@@ -53,10 +57,14 @@ def read(path: Path, project: Project) -> None:
     project.python &= metadata.requires_python
     project.constraints += [requirements_txt.parsed(text, path.name) for text in uv.constraint_dependencies]
     project.overrides += [requirements_txt.parsed(text, path.name) for text in uv.override_dependencies]
+    project.index_strategy = "unsafe-first-match"  # as in uv, a package on the project's own index comes from there
     for index in uv.index:
         url = requirements_txt.address(index.url, path, project)
-        project.index = url if index.default else project.index
-        project.extra_indexes += [] if index.default else [url]
+        is_used = not index.explicit or any(_source(name, uv, extras).get("index") == index.name for name in uv.sources)
+        if index.default:
+            project.index = url
+        elif is_used:
+            project.extra_indexes.append(url)
     is_in_setup_py = not metadata.name and path.with_name("setup.py").is_file()
     if is_in_setup_py or {"dependencies", *["optional-dependencies"] * bool(extras)} & {*metadata.dynamic}:
         project.folders.append(Folder(path.parent.resolve(), extras))
@@ -71,24 +79,31 @@ def read(path: Path, project: Project) -> None:
             if name_of(requirement) == canonicalize_name(metadata.name):  # as in all = ["mine[a,b]"]
                 used += sorted({*map(canonicalize_name, requirement.extras)} - {*used})
             else:
-                requirements_txt.add(_from_its_source(requirement, uv, used), path.parent, project, path.name)
+                source = _source(requirement.name, uv, used)
+                requirements_txt.add(_taken_from(source, requirement), path.parent, project, path.name)
     project.unused_extras = [group for group in groups if group not in used]
 
 
-def _from_its_source(requirement: Requirement, uv: _Uv, used: list[str]) -> str:
-    given = next((each for name, each in uv.sources.items() if canonicalize_name(name) == name_of(requirement)), [])
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    marker = f" ; {requirement.marker}" if requirement.marker else ""
+def _source(package: str, uv: _Uv, extras: Sequence[str]) -> dict[str, Any]:
+    """The package's entry in [tool.uv.sources] that is for Linux and these extras."""
+    given = next(
+        (each for name, each in uv.sources.items() if canonicalize_name(name) == canonicalize_name(package)), []
+    )
     for source in given if isinstance(given, list) else [given]:
-        is_for_linux = "marker" not in source or applies(Requirement(f"any; {source['marker']}"), "3.11")
-        if not is_for_linux or source.get("extra", "") not in used:
-            continue
-        if "path" in source:
-            return f"file:{source['path']}{extras}"
-        if "url" in source:
-            return f"{requirement.name}{extras} @ {source['url']}{marker}"
-        if "git" in source:
-            ref = "".join(f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source)
-            inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-            return f"{requirement.name}{extras} @ git+{source['git'].removeprefix('git+')}{ref}{inside}{marker}"
-    return str(requirement)
+        marked = requirements_txt.parsed(f"any; {source['marker']}" if "marker" in source else "any", "A source")
+        if applies(marked, known().pythons[0]) and source.get("extra", "") in ("", *extras):
+            return source
+    return {}
+
+
+def _taken_from(source: dict[str, Any], requirement: Requirement) -> str:
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    if "path" in source:
+        return f"file:{source['path']}{extras}"
+    if "git" in source:
+        ref = "".join(f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source)
+        url = f"git+{source['git'].removeprefix('git+')}{ref}"
+    elif not (url := source.get("url", "")):
+        return str(requirement)
+    inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    return f"{requirement.name}{extras} @ {url}{inside}" + (f" ; {requirement.marker}" if requirement.marker else "")

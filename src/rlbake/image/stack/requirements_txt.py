@@ -51,6 +51,10 @@ def read(path: Path, project: Project, *, constrains: bool = False, parents: tup
 
 def add(text: str, folder: Path, project: Project, where: str) -> None:
     """Add one requirement: by name, by URL, or as a path from `folder`."""
+    if "git+ssh://" in text:
+        raise BadInputError(
+            f"{where} needs ssh, and a build has no keys.", "Use git+https, with your login in ~/.netrc."
+        )
     if local := _LOCAL.fullmatch(text):
         name, extras = split_extras(unquote(local[2]) + (local[1] or "") if local[2] else local[3])
         found = Folder((folder / Path(name).expanduser()).resolve(), extras)

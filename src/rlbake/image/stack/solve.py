@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 from packaging.requirements import Requirement
@@ -29,6 +29,7 @@ class Solution:
     python: str
     as_of: date | None
     packages: list[Package]
+    unmet: tuple[str, ...] = ()  # what rlbake would have added, and the file rules out
 
     @property
     def versions(self) -> dict[str, str]:
@@ -80,11 +81,19 @@ class _Solver:
     def solve(self) -> Solution:
         as_of, undated = self._date()
         added: list[str] = []
+        refused: list[str] = []
         while True:
-            solution = self._earliest(as_of, added, undated)
+            try:
+                solution = self._earliest(as_of, [need for need in added if need not in refused], undated)
+            except ConflictError as conflict:  # the file's own word wins
+                named = _named_in(conflict.details)
+                if not (need := next((n for n in added if n not in refused and Requirement(n).name in named), None)):
+                    raise
+                refused.append(need)
+                continue
             if not (missing := [need for need in self._needs(solution) if need not in added]):
-                return solution
-            added += missing
+                return replace(solution, unmet=tuple(refused))
+            added += dict.fromkeys(missing)
 
     def _date(self) -> tuple[date | None, list[str]]:
         """The day of the newest pin, and the pins whose index gives no dates."""
@@ -125,15 +134,14 @@ class _Solver:
         return self._uv.packages([*self._wanted, *added], *options, prefer=prefer, constraints=constraints)
 
     def _needs(self, solution: Solution) -> list[str]:
-        """What rlboot needs, and what these packages need and do not say. The file's own word wins."""
+        """What rlboot needs, and what these packages need and do not say."""
         versions = versions_with_own_verl(self._project, solution.versions)
         if FLASH_ATTN in map(name_of, self._project.requirements):
             versions[FLASH_ATTN] = "0"
         needs = [need for rule in known().rules_for(versions) for need in rule.needs]
         if solution.cuda and (cuda := known().of_cuda(solution.cuda)):
             needs += [f"{name}=={solution.cuda}.*" for name in cuda.wheels]
-        pinned = {name_of(each) for each in (*self._requirements, *self._constraints) if is_pin(each) or each.url}
-        return [name if (name := name_of(Requirement(need))) in pinned else need for need in needs]
+        return needs
 
 
 def versions_with_own_verl(project: Project, versions: dict[str, str]) -> dict[str, str]:
@@ -151,10 +159,14 @@ def _allows(project: Project, python: str) -> bool:
     return is_in_range and tags <= {python.removeprefix("3.")}
 
 
+def _named_in(explanation: str) -> set[str]:
+    """uv's explanation ends with the requirements that it was given and that cannot be had together."""
+    conclusion = explanation.partition("you require")[2].partition("hint:")[0]
+    return {*re.findall(r"[a-z\d][\w.-]*[a-z\d]", conclusion)}
+
+
 def _clash_in(project: Project, explanation: str) -> str:
-    """uv's explanation ends with the requirements of the file that cannot be had together."""
-    conclusion = explanation.partition("you require")[2]
-    named = {*re.findall(r"[a-z\d][\w.-]*[a-z\d]", re.sub(r"(?s)\bhint:.*", "", conclusion))}
+    named = _named_in(explanation)
     guilty = [
         f"{each.name}{each.specifier}"
         for each in (*project.requirements, *project.constraints)
