@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# GRPO with verl, sized to the cluster. It reads MODEL, DATA and CHECKPOINTS.
+# GRPO with verl, sized to the cluster. It reads MODEL, DATA, CHECKPOINTS and BACKEND.
 # Arguments go to verl, and win over the settings here. `--cfg job` prints them all.
 #
 # Example:

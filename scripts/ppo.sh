@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# PPO with verl, sized to the cluster. It reads MODEL, DATA, CRITIC and CHECKPOINTS.
+# PPO with verl, sized to the cluster. It reads MODEL, DATA, CRITIC, CHECKPOINTS and BACKEND.
 # Arguments go to verl, and win over the settings here. `--cfg job` prints them all.
 #
 # Example:
@@ -12,9 +12,9 @@ CRITIC=${CRITIC:-$model}
 critic=$(baked CRITIC "${RLBAKE_MODELS:-}" critic.model.path)
 require_model "${critic%/}" critic.model.path
 
+train_with_the_backend critic
 settings+=(
     algorithm.adv_estimator=gae
-    critic.strategy=fsdp2
     critic.model.path="$(quoted "${critic%/}")"
     critic.optim.lr=1e-5
     +critic.ppo_infer_max_token_len_per_gpu=8192 # the trainer takes the budget for training from this key too

@@ -86,7 +86,6 @@ settings=(
     data.filter_overlong_prompts=True
 
     actor_rollout_ref.model.path="$(quoted "$model")"
-    actor_rollout_ref.actor.strategy=fsdp2
     actor_rollout_ref.actor.optim.lr=1e-6
     # Micro batches are split by tokens, so no size has to divide another.
     actor_rollout_ref.actor.use_dynamic_bsz=True
@@ -97,6 +96,8 @@ settings=(
     actor_rollout_ref.rollout.gpu_memory_utilization=0.5
 )
 batch 256 4
+source "$(dirname "${BASH_SOURCE[0]}")/backend.sh"
+train_with_the_backend actor_rollout_ref.actor
 
 if rehearsing; then
     source "$(dirname "${BASH_SOURCE[0]}")/rehearsal.sh"

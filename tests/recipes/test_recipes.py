@@ -61,6 +61,23 @@ def test_only_a_rehearsal_leaves_the_gpu(launch):
     assert "reward.custom_reward_function.path" not in rehearsal  # real data keeps its real reward
 
 
+@pytest.mark.parametrize(
+    ("arguments", "backend"), [((), "megatron"), ((), "Megatron"), (("model_engine=megatron",), "")]
+)
+def test_megatron_takes_the_place_of_fsdp(launch, arguments, backend):
+    done = launch("ppo.sh", *arguments, BACKEND=backend)
+    assert done.settings["model_engine"] == "megatron"
+    assert done.settings["critic.megatron.context_parallel_size"].startswith("${actor_rollout_ref.actor.")
+    assert "strategy=" not in done.stdout
+
+
+@pytest.mark.parametrize("backend", ["", "FSDP"])
+def test_fsdp2_is_the_default(launch, backend):
+    settings = launch("ppo.sh", BACKEND=backend).settings
+    assert settings["actor_rollout_ref.actor.strategy"] == "fsdp2"
+    assert settings["critic.strategy"] == "fsdp2"
+
+
 def test_wandb_is_used_only_with_a_key(launch):
     assert launch("ppo.sh").settings["trainer.logger"] == "[console]"
     assert launch("ppo.sh", WANDB_API_KEY="key").settings["trainer.logger"] == "[console,wandb]"
@@ -70,6 +87,7 @@ def test_wandb_is_used_only_with_a_key(launch):
     ("how", "code", "words"),
     [
         ({"nodes": 0, "gpus": 0}, 65, "no GPU"),
+        ({"BACKEND": "deepspeed"}, 64, "Set it to fsdp or megatron"),
         ({"DATA": "/nowhere"}, 64, "/nowhere has no train.parquet"),
         ({"MODEL": "/nowhere"}, 64, "/nowhere has no config.json"),
     ],

@@ -32,8 +32,11 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     for name in ("model", "data", "packages"):
         (folder / name).mkdir()
-    for name in ("cupy", "flash_attn", "megatron", "tensorboard", "vllm", "wandb"):  # the rules only look for them
+    for name in ("cupy", "flash_attn", "tensorboard", "vllm", "wandb"):  # the rules only look for them
         (folder / f"packages/{name}.py").touch()
+    for name in ("core", "bridge"):
+        (folder / "packages/megatron").mkdir(exist_ok=True)
+        (folder / f"packages/megatron/{name}.py").touch()
     sizes = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
     sizes |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 259}
     (folder / "model/config.json").write_text(json.dumps(sizes))
@@ -139,12 +142,13 @@ def new_keeper():
 
 @pytest.fixture
 def run_with(arguments):
-    """A run to try one rule on. Every run shares one config, since even a copy takes longer than most rules."""
-    if "valid" not in _COMPOSED:
-        _COMPOSED["valid"] = config.Config([*arguments(), "trainer.nnodes=1"], VERL.folder)
-    shared, undo = _COMPOSED["valid"], []
+    """A run to try one rule on. Runs share their config, since even a copy takes longer than most rules."""
+    undo = []
 
-    def run_with(changes="", own_keys=None, **env):
+    def run_with(changes="", own_keys=None, *, groups=(), **env):
+        if (name := ("valid", *groups)) not in _COMPOSED:
+            _COMPOSED[name] = config.Config([*groups, *arguments(), "trainer.nnodes=1"], VERL.folder)
+        shared = _COMPOSED[name]
         written = [word.lstrip("+").split("=", 1) for word in expand(changes)]
         for key, value in [*((key, yaml.safe_load(text)) for key, text in written), *(own_keys or {}).items()]:
             parent, _, last = key.rpartition(".")

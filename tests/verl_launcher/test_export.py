@@ -203,7 +203,7 @@ def test_a_model_folder_that_cannot_be_written_is_refused_before_anything_moves(
     [
         ("", {"RLBOOT_SKIP": "export"}, "RLBOOT_SKIP has `export`"),
         ("trainer.save_freq=-1", {}, "turns saving off"),
-        ("model_engine=megatron", {}, "merges only FSDP"),
+        ("model_engine=veomni", {"RLBOOT_SKIP": "packages"}, "neither verifies nor merges"),
         ("actor.checkpoint.save_contents=[optimizer]", {}, "has no `model`"),
         ("model.lora_rank=8 ++actor.checkpoint.save_lora_only=True", {}, "only LoRA's weights"),
         ("trainer.default_local_dir=${now:%H}", {}, "cannot find the checkpoints"),

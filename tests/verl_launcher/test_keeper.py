@@ -57,7 +57,7 @@ def test_where_saves_are_reported_so_is_the_resume(launch, nodes, folder, change
         (f"{CALLBACK}=null", {}),
         ("trainer.use_v1=False", {}),
         ("trainer.save_freq=-1", {}),
-        (f"model_engine=megatron {OLD_NAME}", {}),
+        (f"model_engine=megatron actor.checkpoint.async_save=True {OLD_NAME}", {}),
         ("trainer.default_local_dir=${now:%H}", {}),
         ("trainer.nnodes=2 trainer.n_gpus_per_node=1", {"RLBOOT_PLATFORM": "ray"}),
         ("", {"RLBOOT_SKIP": "keeper"}),

@@ -97,7 +97,7 @@ def test_what_cannot_work_is_refused_with_a_fix(check, changes, shape, words):
         ("+trainer.save_frec=5 +trainer.total_epoch=5", (), "Did you mean trainer.total_epochs"),
         ("algorithm.adv_estimator=gae critic.ppo_micro_batch_size_per_gpu=8", (), "does not default to the actor's"),
         ("trainer.save_freq=-1", (), "No model will be exported"),
-        ("model_engine=megatron", (), "merges only FSDP"),
+        ("model_engine=megatron actor.megatron.use_dist_checkpointing=True", (), "Add hf_model to"),
         ("trainer.save_freq=5 trainer.total_epochs=2 trainer.total_training_steps=99", (), "total_training_steps=8"),
     ],
 )

@@ -69,6 +69,8 @@ class Training:
     recomputes: bool = True  # gradient checkpointing
     logit: float = 0  # bytes for each token and each word of the vocabulary
     is_critic: bool = False
+    scatters_gradients: bool = True  # whether a layer's are whole until sharding divides them
+    tensor: int = 1  # the GPUs that divide each token's activations and logits
 
     @classmethod
     def with_deepspeed(cls, model: Model, stage: int, ranks: int, tokens: int, lora_rank: int) -> "Training":
@@ -93,13 +95,16 @@ class Training:
     def activations(self, tokens: int, *, with_gradients: bool) -> float:
         """With the whole layers that sharding gathers, and the gradients that it has yet to divide."""
         model = self.model
-        one_layer = tokens * HALF * (4 * model.active_width + 12 * model.hidden)
+        one_layer = tokens * HALF * (4 * model.active_width + 12 * model.hidden) / self.tensor
         gathered = HALF * (self.gathered_layers * model.layer + 2 * model.embeddings * bool(self.gathered_layers))
         if not with_gradients:
             return one_layer + gathered
-        kept = model.layers * (tokens * HALF * model.hidden if self.recomputes else one_layer)
+        kept = model.layers * (tokens * HALF * model.hidden / self.tensor if self.recomputes else one_layer)
         whole_gradients = 0 if self.lora_rank else (HALF + SINGLE) * max(model.layer, model.embeddings)
-        return one_layer + gathered + kept + whole_gradients
+        return one_layer + gathered + kept + whole_gradients * self.scatters_gradients
+
+    def logits(self, tokens: int) -> float:
+        return tokens * self.model.vocabulary * self.logit / self.tensor
 
     @property
     def _parameters(self) -> int:
@@ -162,10 +167,10 @@ class Usage:
         if self.engine:
             yield Phase("generate", self.engine, idle if self.shares_gpus else 0)
         for name, training in self.trainings.items():
-            others, words = idle - training.idle_state, training.model.vocabulary
+            others = idle - training.idle_state
             if (tokens := self.scoring_tokens) and not training.is_critic:
                 state = others + max(training.idle_state, training.weights)
                 activations = training.activations(tokens, with_gradients=False)
-                yield Phase("log probs", awake, state, activations, tokens * words * training.logit)
+                yield Phase("log probs", awake, state, activations, training.logits(tokens))
             activations = training.activations(training.tokens, with_gradients=True)
-            yield Phase(name, awake, others + training.state, activations, training.tokens * words * training.logit)
+            yield Phase(name, awake, others + training.state, activations, training.logits(training.tokens))

@@ -42,9 +42,16 @@ class Model:
         return bool(self.sizes.get("quantization_config"))
 
     def splits(self, gpus: int) -> bool:
-        """Whether its attention heads divide among that many GPUs, as far as they are known."""
+        return not self.why_not_split(gpus)
+
+    def why_not_split(self, gpus: int) -> str | None:
+        """What keeps its attention heads from dividing among that many GPUs, as far as they are known."""
         heads, for_keys = self.heads or gpus, self.key_value_heads or gpus
-        return heads % gpus == 0 and 0 in (for_keys % gpus, gpus % for_keys)
+        if heads % gpus:
+            return f"does not divide the {heads} attention heads of {self.name}"
+        if for_keys % gpus and gpus % for_keys:
+            return f"neither divides the {for_keys} key-value heads of {self.name}, nor is a multiple of them"
+        return None
 
     def tensor_sizes(self, gpus: int) -> list[int]:
         """The degrees of tensor parallelism that a node with that many GPUs allows."""
@@ -86,6 +93,10 @@ class Model:
     def layer(self) -> int:
         """The parameters of one layer."""
         return self.hidden * (2 * self._attention_width + 3 * self.experts * self._mlp_width)
+
+    @property
+    def expert_parameters(self) -> int:
+        return self.layers * self.hidden * 3 * self.experts * self._mlp_width if self.experts > 1 else 0
 
     @property
     def active_width(self) -> int:

@@ -33,7 +33,7 @@ _CHECKS = {
     "names": "Refuses a name that verl does not have, such as an advantage estimator, a loss or an agent loop.",
     "packages": "Refuses a back end, logger, kernel or weight sync whose package the image lacks.",
     "cluster": "Refuses more nodes or GPUs than the cluster has, a job that leaves a node idle, and too few Ray CPUs.",
-    "parallel": "Refuses sequence, FSDP and Megatron sizes that do not divide the GPUs or the attention heads.",
+    "parallel": "Refuses sequence, FSDP and Megatron sizes that do not divide the GPUs, heads, layers or experts.",
     "batches": "Refuses train, mini and micro batches that do not divide. Warns of a small token budget.",
     "rollout": "Refuses an engine that the image lacks, replicas that do not divide, and too long a context.",
     "asynchronous": "Refuses what the `separate_async`, one-step-off and fully asynchronous trainers assert against.",
@@ -53,7 +53,7 @@ _CHECKS = {
     "launcher": "All of these. The trainer then starts exactly as it was called.",
 }
 _STEP = re.compile(r"(?:^|[\s)])step:([0-9]{1,12}) - (.*)")
-_NUMBER = re.compile(r"(?:np\.float[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
+_NUMBER = re.compile(r"(?:np\.[a-z]+[0-9]+\()?(-?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?)")
 # Step lines come on stdout. The controller's log lines come on stderr, as its progress bar will.
 _VOICE = (_REWARD_KEY.encode(), b"Training Progress", b" train/loss:")
 _CONTROLLERS_LOG = re.compile(rb"\(TaskRunner\w* pid=[^)]{1,80}\)\S{0,8} (?:INFO|WARNING):")

@@ -23,6 +23,7 @@ from yaml import YAMLError
 from rltrain.verl.config_keys import current_key
 
 _DEFAULT_CONFIG = "ppo_trainer"
+_ENGINE, _FSDP = "model_engine", "dp"  # the config group that chooses a back end, and its default
 _ABSENT = object()
 
 
@@ -84,6 +85,11 @@ class Config:
         """The value with its ${…} unresolved."""
         return _written(self.tree, key)
 
+    def follows_another(self, key: str) -> bool:
+        """Whether its value is a ${…}."""
+        parent, _, last = key.rpartition(".")
+        return key in self and OmegaConf.is_interpolation(OmegaConf.select(self.tree, parent), last)
+
     def is_set(self, key: str) -> bool:
         """Whether the user set the key, in an argument or in their own YAML."""
         if any(
@@ -117,9 +123,26 @@ class Config:
     def put(self, key: str, value: object) -> str:
         """Add an override, and return it."""
         text = f"{key}={literal(value)}"
-        apply_overrides([f"++{text}"], self.tree)
-        self._overrides.append(f"++{text}")
+        self._append(f"++{text}")
         return text
+
+    def use_fsdp(self, sections: Sequence[str]) -> None:
+        """Give the sections FSDP's keys, and keep the values that mean the same to it.
+
+        Choosing another `model_engine` would not do: Hydra has composed a main's settings already.
+        """
+        fsdp = _compose((self._default_folder,), _DEFAULT_CONFIG)
+        for section in sections:
+            now = self.written(section)
+            wanted = _carried_over(now, _written(self._defaults, section), _written(fsdp, section))
+            for name in (name for name in {**now, **wanted} if now.get(name, _ABSENT) != wanted.get(name, _ABSENT)):
+                key = f"{section}.{name}"
+                self._append(f"++{key}=0")  # Hydra would merge two dicts, and cannot delete a null
+                self._append(f"++{key}={_unresolved(wanted[name])}" if name in wanted else f"~{key}")
+
+    def _append(self, override: str) -> None:
+        apply_overrides([override], self.tree)
+        self._overrides.append(override)
 
     @cached_property
     def _primary(self) -> Path:
@@ -128,7 +151,9 @@ class Config:
 
     @cached_property
     def _defaults(self) -> Any:
-        return _compose((self._default_folder,), _DEFAULT_CONFIG)
+        engine = self[_ENGINE]
+        is_verls = engine != _FSDP and (self._default_folder / f"{_ENGINE}/{engine}.yaml").exists()
+        return _compose((self._default_folder,), _DEFAULT_CONFIG, *[f"{_ENGINE}={engine}"] * is_verls)
 
     def _chooses_a_group(self, text: str) -> bool:
         key, folders = _key_of(text), (*self._folders, self._default_folder)
@@ -201,6 +226,24 @@ def _leaves(node: Any, path: str) -> Iterator[str]:
             yield from _leaves(child, f"{path}.{name}".lstrip("."))
     else:
         yield path
+
+
+def _carried_over(value: Any, old_default: Any, new_default: Any) -> Any:
+    """A setting keeps its value if it has the same default with both back ends, or if neither has it."""
+    if not all(isinstance(each, dict) for each in (value, old_default, new_default)):
+        return value if old_default == new_default and value is not _ABSENT else new_default
+    trees = (value, old_default, new_default)
+    found = {name: _carried_over(*(tree.get(name, _ABSENT) for tree in trees)) for name in {**value, **new_default}}
+    return {name: each for name, each in found.items() if each is not _ABSENT}
+
+
+def _unresolved(value: object) -> str:
+    """Like `literal`, but ${…} keeps its meaning."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{_unresolved(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_unresolved, value))}]"
+    return str(QuotedString(value, Quote.single).with_quotes()) if isinstance(value, str) else literal(value)
 
 
 def literal(value: object) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlboot.specs.findings import DEFAULT, Finding, warning
-from rltrain.verl import datasets
+from rltrain.verl import backends, datasets
 from rltrain.verl.checkpoints import disk, owner
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.run import VerlRun
@@ -21,6 +21,11 @@ def shape(run: VerlRun) -> Iterator[Finding]:
     if (gpus := run.cluster.gpus) and not is_shared:
         yield from _fill(run, "trainer.nnodes", len(gpus), "to match the cluster")
         yield from _fill(run, "trainer.n_gpus_per_node", min(gpus), "to match the cluster")
+
+
+def of_the_backend(run: VerlRun) -> Iterator[Finding]:
+    for key, value, reason in backends.of(run).defaults():
+        yield from _fill(run, key, value, reason)
 
 
 def hydra_run_dir(run: VerlRun) -> Iterator[Finding]:

@@ -35,6 +35,7 @@ def _what_survives(run: VerlRun) -> Iterable[Finding]:
 
 _STAGES = (
     Stage("defaults", defaults.shape),
+    Stage("defaults", defaults.of_the_backend),
     Stage("shrink", rehearsal.reset_parallelism),
     Stage("defaults", defaults.checkpoint_folder),
     Stage("resume", mirror.restore, is_required=True),

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlboot.specs import folders
-from rlboot.specs.findings import NOT_REHEARSED, Finding, problem
+from rlboot.specs.findings import NOT_REHEARSED, REHEARSAL, Finding, problem
 from rlboot.system.resources import memory_limit
-from rltrain.verl import datasets, scratch, stand_in
+from rltrain.verl import backends, datasets, scratch, stand_in
+from rltrain.verl.backends.fsdp import ENGINES, Fsdp
 from rltrain.verl.config_keys import ACTOR, MODEL, REF, ROLLOUT
 from rltrain.verl.nodes import FileTransfer, Nodes
-from rltrain.verl.run import ENGINES, MODELS, VerlRun
+from rltrain.verl.run import MODELS, VerlRun
 
 _MAX_STEPS, _STEPS = 20, 2
 _MAX_PARAMETERS = 500_000_000  # beyond this a step takes many minutes
@@ -41,6 +42,7 @@ _SHORT_RUN = {
     "trainer.critic_warmup": 0,
     "trainer.val_before_train": False,
 }
+_ONLY_WITH_MEGATRON = (f"{MODEL}.mtp.enable", f"{ROLLOUT}.enable_rollout_routing_replay")
 _OFFLINE_LOGGERS = ("tensorboard", "file")
 _MAX_RESPONSE = 32
 _MAX_RECIPE_SAMPLES, _MAX_TINY_SAMPLES = 8, 512  # in a step: for each node, and on the tiny task in all
@@ -76,9 +78,17 @@ def shrink(run: VerlRun) -> Iterator[Finding]:
         yield problem(f"A rehearsal cannot run {unsupported}.", "`rlbake check` can still check it.")
         return
     yield from (Finding(NOT_REHEARSED, feature) for feature in _unproven(run))
+    if not Fsdp.trains(run):
+        yield from _swap_in_fsdp(run)
     settings = {**_one_gpu_per_node(run), **_ON_CPUS, **_engines(run), **_SHORT_RUN, **_loggers(run)}
     yield from stand_in.change(run, settings if _is_a_small_recipe(run) else settings | _sizes(run))
     yield from _models(run, nodes)
+
+
+def _swap_in_fsdp(run: VerlRun) -> Iterator[Finding]:
+    yield Finding(REHEARSAL, "Megatron needs GPUs, so FSDP trains in its place, without Megatron's own settings.")
+    run.config.use_fsdp(list(ENGINES))
+    yield from stand_in.change(run, {key: False for key in _ONLY_WITH_MEGATRON if run.config[key]})
 
 
 def _is_a_recipe(run: VerlRun) -> bool:
@@ -107,8 +117,8 @@ def _steps(run: VerlRun) -> int:
 
 def _unsupported(run: VerlRun) -> str | None:
     config = run.config
-    if not run.is_fsdp:
-        return f"{ACTOR}.strategy={config[f'{ACTOR}.strategy']}: it supports only FSDP"
+    if not (backend := backends.of(run)).can_be_rehearsed:
+        return f"{backend}: it supports only FSDP and Megatron"
     if served := [key for key in ("reward.reward_model.enable", "distillation.enabled") if config[key]]:
         return f"{served[0]}, whose model needs a real engine"
     if run.rollout_pool and len(run.cluster.gpus) < 2:
@@ -125,7 +135,7 @@ def _unproven(run: VerlRun) -> list[str]:
         "LoRA": run.has_lora,
         "tool calls": has_tools,
         "the filter on groups": config["algorithm.filter_groups.enable"],
-        "sequence parallelism": any(run.sequence_size(role) > 1 for role in run.roles),
+        **dict.fromkeys(backends.of(run).unproven(), True),
         "weight sync between nodes": run.rollout_pool,
     }
     return [feature for feature, is_used in features.items() if is_used]
@@ -137,10 +147,7 @@ def _one_gpu_per_node(run: VerlRun) -> dict[str, object]:
     if pool := run.rollout_pool:
         settings |= {f"{pool}.nnodes": 1, f"{pool}.n_gpus_per_node": 1}
     settings |= {f"{ROLLOUT}.{kind}_parallel_size": 1 for kind in kinds}
-    for role in run.roles if run.is_fsdp else ():
-        settings |= {f"{section}.ulysses_sequence_parallel_size": 1 for section in (role, ENGINES[role])}
-        settings[f"{ENGINES[role]}.fsdp_size"] = -1
-    return settings
+    return {**settings, **backends.of(run).on_one_gpu()}
 
 
 def _training_nodes(run: VerlRun) -> int:

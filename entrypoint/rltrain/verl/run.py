@@ -12,9 +12,7 @@ from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL, REF, ROLL
 from rltrain.verl.mains import Main
 from rltrain.verl.source import SUPPORTED_VERSION, Verl
 
-FSDP_STRATEGIES = ("fsdp", "fsdp2")
-# Each role's config sections for its engine and its model.
-ENGINES = {ACTOR: f"{ACTOR}.fsdp_config", REF: f"{REF}.fsdp_config", "critic": "critic.fsdp"}
+# Each role's config section for its model.
 MODELS = {ACTOR: MODEL, REF: MODEL, "critic": "critic.model"}
 
 
@@ -100,10 +98,6 @@ class VerlRun:
         return [*self.trained, *[REF] * (self.needs_reference and not self.has_lora)]
 
     @property
-    def is_fsdp(self) -> bool:
-        return all(self.config[f"{role}.strategy"] in FSDP_STRATEGIES for role in self.trained)
-
-    @property
     def is_v1(self) -> bool:
         """Whether the training loop is verl's current one, and neither its legacy one nor a main's own."""
         has_own_loop = self.is_experimental or (self.main and self.main.has_own_loop)
@@ -121,6 +115,12 @@ class VerlRun:
     @property
     def saves(self) -> bool:
         return self.trains and self.config["trainer.save_freq"] > 0
+
+    @property
+    def saved_contents(self) -> list[str]:
+        """The actor's."""
+        named = (self.config[f"{ACTOR}.checkpoint.{key}"] for key in ("save_contents", "contents"))  # up to 0.4.0
+        return next((contents for contents in named if contents is not None), ["model"])
 
     @property
     def loaded_contents(self) -> dict[str, list[str]]:
@@ -141,18 +141,6 @@ class VerlRun:
         is_unknown = "${" in written[0] and re.search(r"\$\{(now|hydra):", "".join(written))
         is_moved = self.main and self.main.assigns_a_key_in(f"{CHECKPOINT_DIR_KEY} {written[0]}")
         return None if is_unknown or is_moved else self.cluster.path(self.config[CHECKPOINT_DIR_KEY])
-
-    def shard_group(self, role: str) -> int:
-        """How many GPUs divide one copy of that model."""
-        return int(size) if 0 < (size := self.config[f"{ENGINES[role]}.fsdp_size"]) < self.world else self.world
-
-    def sequence_key(self, role: str) -> str:
-        """Of the two keys for sequence parallelism, the one that verl uses."""
-        own = f"{role}.ulysses_sequence_parallel_size"
-        return own if role != "critic" and self.config[own] != 1 else f"{ENGINES[role]}.ulysses_sequence_parallel_size"
-
-    def sequence_size(self, role: str) -> int:
-        return self.config.count(self.sequence_key(role))
 
     def model(self, role: str) -> Model | None:
         """None if its config.json is not available."""

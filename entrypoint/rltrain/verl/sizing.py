@@ -6,11 +6,12 @@ from rlboot.specs.findings import DEFAULT, Finding
 from rlboot.specs.fitting import HEADROOM, SHARES, Changes
 from rlboot.specs.memory import Usage
 from rlboot.specs.script import RECIPE_SIZES
-from rltrain.verl import memory
+from rltrain.verl import backends, memory
+from rltrain.verl.backends.fsdp import ENGINES
 from rltrain.verl.checkpoints import owner, resume
 from rltrain.verl.config_keys import ACTOR, BATCH, MINI_BATCH, MODEL, REF
 from rltrain.verl.memory import BUDGETS, SCORING_BUDGET, SHARE, TENSOR
-from rltrain.verl.run import ENGINES, VerlRun
+from rltrain.verl.run import VerlRun
 
 # In a copy of a recipe, any other value is its user's.
 _AS_SHIPPED = {TENSOR: "1", SHARE: "0.5", **dict.fromkeys(BUDGETS.values(), "8192")}
@@ -27,7 +28,8 @@ def fit(run: VerlRun) -> Iterator[Finding]:
     yield from _choose(run, [groups], "as in the checkpoint")
     if run.cluster.gpu_bytes and (model := run.model(ACTOR)) and model.parameters:
         yield from _engine(run)
-        yield from _trainer(run, may_regroup=not saved and bool(memory.usage(run, {}).engine)) if run.is_fsdp else ()
+        if backends.of(run).has_known_memory:
+            yield from _trainer(run, may_regroup=not saved and bool(memory.usage(run, {}).engine))
 
 
 def keep_the_batch(run: VerlRun) -> Iterator[Finding]:
@@ -56,7 +58,8 @@ def _trainer(run: VerlRun, *, may_regroup: bool) -> Iterator[Finding]:
     def fits(usage: Usage) -> bool:
         return usage.fits(HEADROOM)
 
-    longest = -(-memory.longest_sequence(run) // run.sequence_size(ACTOR))
+    backend = backends.of(run)
+    longest = -(-memory.longest_sequence(run) // (backend.sequence_size(ACTOR) or 1))
     most = _TOKEN_BUDGETS[0] if run.config[f"{MODEL}.use_remove_padding"] else _USUAL_BUDGET  # padding comes on top
     budgets = [size for size in _TOKEN_BUDGETS if longest <= size <= most] or [longest]
     updates = [BUDGETS[role] for role in run.trained]
@@ -65,10 +68,10 @@ def _trainer(run: VerlRun, *, may_regroup: bool) -> Iterator[Finding]:
     least = _allowed(run, dict.fromkeys(updates + scorings, budgets[-1]))
     usual = _allowed(run, dict.fromkeys(updates + scorings, max(budgets[-1], _USUAL_BUDGET)))
 
-    by_node = {f"{ENGINES[role]}.fsdp_size": run.gpus_per_node for role in run.roles}
+    by_node = backend.within_a_node()
     if may_regroup and min(run.nodes, run.gpus_per_node) > 1 and _allowed(run, by_node) == by_node:
         yield from _choose(run, [by_node, {}], "so that weights are gathered within a node", fits, usual)
-    offloads = [{}, *memory.offloads(run)]
+    offloads = [{}, *backend.offloads()]
     yield from _choose(run, offloads, "so that the trainer fits beside the engine", Usage.fits, least)
     larger = [
         share for share in sorted(SHARES, reverse=True) if float(run.config[SHARE]) <= share <= _LARGEST_SPARE_SHARE

@@ -3,11 +3,19 @@
 import ast
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
 SUPPORTED_VERSION = "0.9.1"  # the version whose source the rules come from
 _CONFIG_CLASSES = ("base_config.py", "workers/config/*.py")
+
+
+def is_installed(module: str) -> bool:
+    """Unlike `find_spec`, this does not import a submodule's package."""
+    package, _, part = module.partition(".")
+    spec = find_spec(package)
+    return bool(spec and (not part or PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))))
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,11 @@ class Verl:
     def has_known_checkpoints(self) -> bool:
         """Whether FSDP's are laid out as rlboot knows them. A fork's version number says little."""
         return self._mentions("utils/checkpoint/fsdp_checkpoint_manager.py", "extra_state_world_size_")
+
+    @property
+    def has_megatron_manifest(self) -> bool:
+        """Whether Megatron's have a folder for each kind of state, as they do since version 2 of their manifest."""
+        return self._mentions("utils/checkpoint/megatron_checkpoint_manager.py", "MANIFEST_SCHEMA_VERSION = 2")
 
     @property
     def has_a_merger(self) -> bool:

@@ -13,7 +13,7 @@ _ALWAYS = ("the cluster", "the verdict", "explain", "the script's variables")
 def describe(run: VerlRun) -> Iterator[Finding]:
     if run.verl.version == SUPPORTED_VERSION:
         return
-    skip, has_known_saves = run.cluster.skip, run.is_fsdp and run.verl.has_known_checkpoints and bool(run.checkpoints)
+    skip, has_known_saves = run.cluster.skip, keeper.knows_its_saves(run)
     features = {
         "the shape check": "cluster" not in skip,
         "saving": run.saves,

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pickle
 import re
 import shutil
 import zipfile
@@ -13,6 +14,7 @@ import safetensors
 
 from rlboot.system import uploads
 from rlboot.util.files import write_error
+from rltrain.verl.layouts import fsdp, indexes, megatron
 
 TRACKER = "latest_checkpointed_iteration.txt"
 DATALOADER = "data.pt"  # verl's controller writes it after every rank has written its shards
@@ -53,7 +55,7 @@ def files(step: Path) -> dict[str, int | None]:
     return {
         str(name): path.stat().st_size if _is_intact(path) else None
         for name, path in found.items()
-        if not any(part.startswith(".") for part in name.parts)
+        if indexes.is_one(str(name)) or not any(part.startswith(".") for part in name.parts)
     }
 
 
@@ -121,7 +123,8 @@ def prune(folder: Path, unwanted: Mapping[str, Collection[int]], newest: int) ->
 
 def link_backup(step: Path, role: str) -> None:
     """With a limit of 1, verl deletes the old checkpoint before the new one is complete. Hard links preserve it."""
-    if (step / role / "fsdp_config.json").exists():
+    # FSDP deletes only on the node of rank 0, and Megatron, whose files are in folders, on all.
+    if any((step / role / name).exists() for name in (fsdp.CONFIG, *megatron.DISTRIBUTED)):
         _link_all(step / role, step / f".{role}")
 
 
@@ -140,12 +143,16 @@ def _link_all(source: Path, destination: Path) -> None:
 
 
 def _is_intact(path: Path) -> bool:
-    """Both formats record their length, so truncation shows without reading the tensors."""
+    """These formats record their length or mark their end, so truncation shows without reading the tensors."""
     try:
         if path.suffix == ".pt":
             zipfile.ZipFile(path).close()
         elif path.suffix == ".safetensors":
             safetensors.safe_open(path, "numpy")  # "pt" would import torch
+        elif path.name == indexes.SHARDS:
+            with path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read() == pickle.STOP
     except (OSError, ValueError, zipfile.BadZipFile, safetensors.SafetensorError):
         return False
     return True

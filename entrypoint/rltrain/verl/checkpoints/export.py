@@ -1,8 +1,6 @@
 """After the trainer succeeds, write one Hugging Face model to the platform's model folder."""
 
-import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +12,14 @@ from rlboot.util.console import say_now
 from rlboot.util.files import write_error
 from rlboot.util.wording import listing
 from rltrain.optional import warn_on_error
+from rltrain.verl import backends
 from rltrain.verl.checkpoints import disk, keeper, mirror, model_folder, steps
 from rltrain.verl.checkpoints.steps import Checkpoint
-from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY, MODEL
+from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY, MODEL
+from rltrain.verl.layouts import fsdp, indexes
 from rltrain.verl.nodes import Nodes
 from rltrain.verl.run import VerlRun
 from rltrain.verl.source import SUPPORTED_VERSION
-
-_HF_MODEL = "actor/huggingface/"
 
 Saves = frozenset[tuple[int, int]]  # steps, with their stamps from `disk.finished_steps`
 
@@ -37,6 +35,7 @@ class Export:
     is_due: bool = True  # whether the job fails if the export does
     mirrored: int | None = None  # how many checkpoints stay in S3, if they go there
     reports_the_save: bool = False  # a thread that looks for saves may not have seen the last
+    hf_model: str = fsdp.HF_MODEL  # its folder in a checkpoint
 
     def run(self) -> Exported | NotExported:
         try:
@@ -54,13 +53,15 @@ class Export:
         if self.mirrored is not None and disk.DATALOADER in checkpoint.intact:
             with warn_on_error(f"hand {checkpoint.folder.name} to the uploaders"):
                 mirror.offer(nodes, checkpoint.folder, self.mirrored, is_last=True)
-        # A checkpoint that has come back from S3 has only its shards.
-        has_weights = any(_HF_MODEL in name and name.endswith(".safetensors") for name in checkpoint.intact)
-        needs_merging = self.needs_merging or (self.mirrored is not None and not has_weights)
+        # A checkpoint that FSDP has got back from S3 has only its shards.
+        has_weights = any(self.hf_model in name and name.endswith(".safetensors") for name in checkpoint.intact)
+        needs_merging = self.needs_merging or (
+            self.mirrored is not None and self.hf_model == fsdp.HF_MODEL and not has_weights
+        )
         say_now(f"exporting the model of {checkpoint.folder} to {self.destination}")
         try:
             with model_folder.staging(self.destination) as scratch:
-                model = (self._merge if needs_merging else _copy)(nodes, checkpoint, scratch)
+                model = (self._merge if needs_merging else self._copy)(nodes, checkpoint, scratch)
                 if not any(model.glob("model*.safetensors")) or not (model / model_folder.CONFIG).exists():
                     raise ExportError(f"{checkpoint.folder} has no weights, or no config.json")
                 model_folder.replace(self.destination, model)
@@ -82,18 +83,23 @@ class Export:
             raise ExportError(f"the trainer saved no checkpoint in {self.checkpoints}, so lower trainer.save_freq")
         return Checkpoint.scan(nodes, disk.step_folder(self.checkpoints, max(own)))
 
+    def _copy(self, nodes: Nodes, checkpoint: Checkpoint, scratch: Path) -> Path:
+        names = checkpoint.files.under(self.hf_model)
+        named = (self.hf_model + name for name in checkpoint.indexes.get(self.hf_model + indexes.WEIGHTS) or ())
+        _require(checkpoint, sorted({*names, *named}))
+        nodes.copy_files(checkpoint.transfer(name, nodes.here, scratch / name) for name in names)
+        return scratch / self.hf_model
+
     def _merge(self, nodes: Nodes, checkpoint: Checkpoint, scratch: Path) -> Path:
-        _require(checkpoint, shards := steps.shards({"actor": ["model"]}, self.world))
+        _require(checkpoint, shards := fsdp.shards({"actor": ["model"]}, self.world))
         metadata = [n for n in checkpoint.intact if n.startswith("actor/") and not n.endswith((".pt", ".safetensors"))]
         local = {name for name in (*metadata, *shards) if checkpoint.is_on(nodes.here, name)}
         for name in local:
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).symlink_to(checkpoint.folder / name)
         nodes.copy_files(checkpoint.transfer(name, nodes.here, scratch / name) for name in {*metadata, *shards} - local)
-        (about := scratch / "actor/fsdp_config.json").unlink(missing_ok=True)  # it is of the shards as they were saved
-        about.write_text(json.dumps({"world_size": self.world}))
-        command = [sys.executable, "-m", "verl.model_merger", "merge", "--backend=fsdp", f"--local_dir={scratch}/actor"]
-        command += [f"--target_dir={scratch}/model", *["--trust-remote-code"] * self.trust_remote_code]
+        command = fsdp.prepare_merge(scratch / "actor", self.world, scratch / "model")
+        command += ["--trust-remote-code"] * self.trust_remote_code
         done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if code := done.returncode:
             raise ExportError(f"verl's merger {describe_exit(code)}\n{done.stdout.decode(errors='replace')}")
@@ -118,23 +124,24 @@ def check(run: VerlRun) -> Iterator[Finding]:
 
 
 def plan(run: VerlRun) -> Export | NotExported | None:
-    config, nodes = run.config, run.cluster.nodes
+    config, nodes, backend = run.config, run.cluster.nodes, backends.of(run)
     if not run.trains:
         return None
     if "export" in run.cluster.skip:
         return NotExported("RLBOOT_SKIP has `export`")
-    if (no_model := why_no_model(run)) or not run.checkpoints:
+    if (no_model := why_no_model(run)) or not (run.checkpoints and (layout := backend.layout)):
         return no_model
     return Export(
         run.checkpoints,
         _destination(run),
         run.world,
-        needs_merging=_needs_merging(run),
+        needs_merging=backend.needs_merging,
         earlier_saves=_saves(nodes, run.checkpoints) if nodes and config["trainer.resume_mode"] != "auto" else None,
         trust_remote_code=bool(config[f"{MODEL}.trust_remote_code"]) and run.verl.merger_trusts_code_if_asked,
         is_due=run.verl.version == SUPPORTED_VERSION and (not run.main or run.main.surely_saves),
         mirrored=keeper.kept(config.tree.trainer) if mirror.is_mirrored(run) else None,
         reports_the_save=keeper.is_watched(run),
+        hf_model=layout.hf_model,
     )
 
 
@@ -142,30 +149,12 @@ def _destination(run: VerlRun) -> Path:
     return run.cluster.path(str(run.cluster.settings.model_dir))
 
 
-def _contents(run: VerlRun) -> list[str]:
-    named = (run.config[f"{ACTOR}.checkpoint.{key}"] for key in ("save_contents", "contents"))  # its name up to 0.4.0
-    return next((contents for contents in named if contents is not None), ["model"])
-
-
-def _needs_merging(run: VerlRun) -> bool:
-    return run.has_lora or "hf_model" not in _contents(run)
-
-
 def why_no_model(run: VerlRun) -> NotExported | None:
     config = run.config
     if not run.saves:
         return NotExported(f"trainer.save_freq={config['trainer.save_freq']} turns saving off", "Set it to 1 or more.")
-    if not run.is_fsdp:
-        reason = f"rlboot merges only FSDP's shards, and {ACTOR}.strategy is {config[f'{ACTOR}.strategy']}"
-        return NotExported(reason, "Run `python -m verl.model_merger merge` on the last checkpoint.")
-    if not run.verl.has_known_checkpoints:
-        return NotExported(f"rlboot does not know the checkpoints of verl {run.verl.version}")
-    if _needs_merging(run) and not run.verl.has_a_merger:
-        return NotExported(f"verl {run.verl.version} has no verl.model_merger", "Add hf_model to what it saves.")
-    if _needs_merging(run) and "model" not in _contents(run):
-        return NotExported(f"{ACTOR}.checkpoint.save_contents has no `model`", "Add it.")
-    if run.has_lora and config[key := f"{ACTOR}.checkpoint.save_lora_only"]:
-        return NotExported("the checkpoints hold only LoRA's weights", f"Set {key}=False.")
+    if obstacle := backends.of(run).obstacle_to_export():
+        return NotExported(*obstacle)
     if not run.checkpoints:
         origin = "${now:…}, ${hydra:…} or the main's own code" if run.main else "${now:…} or ${hydra:…}"
         reason = f"{CHECKPOINT_DIR_KEY} depends on {origin}, so rlboot cannot find the checkpoints"
@@ -177,13 +166,6 @@ def _saves(nodes: Nodes, folder: Path) -> Saves:
     return frozenset(save for held in nodes.each(disk.finished_steps, folder).values() for save in held.items())
 
 
-def _copy(nodes: Nodes, checkpoint: Checkpoint, scratch: Path) -> Path:
-    names = [name for name in checkpoint.intact | checkpoint.truncated if name.startswith(_HF_MODEL)]
-    _require(checkpoint, names)
-    nodes.copy_files(checkpoint.transfer(name, nodes.here, scratch / name) for name in names)
-    return scratch / _HF_MODEL
-
-
 def _require(checkpoint: Checkpoint, names: list[str]) -> None:
-    if defects := checkpoint.defects(names):
+    if defects := checkpoint.files.defects(names):
         raise ExportError(f"checkpoint {checkpoint.folder} is incomplete: {listing(defects, 3)}")

@@ -13,22 +13,27 @@ from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.wording import gigabytes, listing
 from rltrain.optional import warn_on_error
+from rltrain.verl import backends
+from rltrain.verl.backends.base import FSDP_STRATEGIES, saves_later
 from rltrain.verl.checkpoints import disk, mirror, owner, steps
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
 from rltrain.verl.nodes import Node, Nodes
-from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
+from rltrain.verl.run import VerlRun
 from rltrain.verl.source import SUPPORTED_VERSION
 
 _CALLBACK = "trainer.checkpoint_callback_class"
 _NAME, _OLD_NAME = f"{__name__}.Keeper", "verl_launch.checkpoints.keeper.Keeper"
 _OWN_LIMIT = "rlboot_{}_ckpt_to_keep"  # under `trainer`: a limit that the Keeper applies, and verl does not
 _SECONDS_BETWEEN_LOOKS = 20
-_BYTES_PER_PARAMETER = {"model": 4, "optimizer": 8}
 
 
 def install_callback(run: VerlRun) -> Iterator[Finding]:
     config = run.config
-    if not (run.saves and run.cluster.nodes and run.is_fsdp) or (run.main and run.main.has_own_loop) or is_watched(run):
+    if run.saves and saves_later(config.tree):
+        message = "With async_save, rlboot cannot tell when a save is complete, so it does not prune or upload them."
+        yield warning(message, "Set checkpoint.async_save=False. That also lets a stopped job save its last step.")
+    has_own_loop = run.main and run.main.has_own_loop
+    if not (run.saves and run.cluster.nodes and _can_follow(run)) or has_own_loop or is_watched(run):
         return
     if _CALLBACK in config and not config.is_set(_CALLBACK):
         yield Finding(DEFAULT, f"{config.put(_CALLBACK, _NAME)}, which prunes old checkpoints on every node")
@@ -80,14 +85,22 @@ def _is_installed(run: VerlRun) -> bool:
     return run.config[_CALLBACK] in (_NAME, _OLD_NAME) and run.is_v1
 
 
+def _can_follow(run: VerlRun) -> bool:
+    return bool(backends.of(run).layout) and not saves_later(run.config.tree)
+
+
+def knows_its_saves(run: VerlRun) -> bool:
+    return _can_follow(run) and run.verl.has_known_checkpoints and bool(run.checkpoints)
+
+
 def sees_every_save(run: VerlRun) -> bool:
-    return run.saves and run.is_fsdp and _is_installed(run) and run.verl.version == SUPPORTED_VERSION
+    return run.saves and _can_follow(run) and _is_installed(run) and run.verl.version == SUPPORTED_VERSION
 
 
 def is_watched(run: VerlRun) -> bool:
     """A main with a loop of its own calls no Keeper, and nor does an older verl. So a thread looks for each save."""
     is_unheard = (run.main and run.main.has_own_loop) or not (run.verl.version == SUPPORTED_VERSION or run.is_v1)
-    has_saves = run.cluster.nodes and run.saves and run.is_fsdp and run.checkpoints and run.verl.has_known_checkpoints
+    has_saves = run.cluster.nodes and run.saves and knows_its_saves(run)
     return bool(is_unheard and has_saves) and "keeper" not in run.cluster.skip
 
 
@@ -118,10 +131,9 @@ def check_disks(run: VerlRun) -> Iterator[Finding]:
     if not folder.is_relative_to(kept) and existing.stat().st_dev == Path("/").stat().st_dev:
         yield warning(f"{setting} is on the container's own disk, and is deleted with the container.", f"Use {kept}.")
     size = sum(
-        (model.parameters or 0) * _BYTES_PER_PARAMETER.get(kind, 0) * run.world // run.shard_group(role)
+        (model.parameters or 0) * backends.of(run).checkpoint_bytes(role)
         for role in run.trained
         if (model := run.model(role)) and not run.has_lora
-        for kind in run.config[f"{role}.checkpoint.save_contents"] or ()
     )
     yield from _low_space(folder, free, dict.fromkeys(nodes.with_gpus, size // run.nodes))
     if run.nodes > 1 and uploads.is_synced(folder) and not steps.numbers(nodes, folder):
@@ -159,24 +171,23 @@ class Keeper:
             r for r, limit in self._limits.items() if limit == 1 and not trainer.get(_OWN_LIMIT.format(r))
         ]
         self._inherits = trainer.resume_mode == "auto"  # otherwise the steps that were there are another run's
-        self._is_fsdp = config.actor_rollout_ref.actor.strategy in FSDP_STRATEGIES
+        self._ignores_async_save = config.actor_rollout_ref.actor.strategy in FSDP_STRATEGIES
         self._saved: set[int] = set()
         self._pruned: set[int] = set()  # a folder may stay, for another role
         self._since = time.time()
 
     def on_save(self, global_step: int, checkpoint_dir: str, async_save: bool = False, **_unused: object) -> None:
+        if async_save and not self._ignores_async_save:
+            return  # it is still being written, so the one before it must stay
         checkpoint = Path(checkpoint_dir).absolute()
         self._saved.add(global_step)
-        is_complete = self._is_fsdp or not async_save  # FSDP ignores async_save; Megatron may still be writing
         with warn_on_error("reach the nodes after a save"):
             nodes = Nodes()
-            if is_complete:
-                announce(nodes, checkpoint, global_step, self._kept, is_last=has_notice())
+            announce(nodes, checkpoint, global_step, self._kept, is_last=has_notice())
             with warn_on_error("prune old checkpoints"):
                 self._prune(nodes, checkpoint, global_step)
-            if is_complete:
-                with warn_on_error(f"update {disk.TRACKER} on every node"):
-                    nodes.each(owner.record_save, checkpoint.parent, global_step)
+            with warn_on_error(f"update {disk.TRACKER} on every node"):
+                nodes.each(owner.record_save, checkpoint.parent, global_step)
 
     def watch(self, folder: Path, trackers: dict[Node, int | None]) -> None:
         """verl writes the step into one node's tracker when its save is complete."""

@@ -15,8 +15,12 @@ from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.files import save
 from rltrain.mirror import handover
+from rltrain.verl import backends
+from rltrain.verl.backends.base import saves_later
 from rltrain.verl.checkpoints import disk, owner, steps
 from rltrain.verl.checkpoints.steps import Checkpoint
+from rltrain.verl.layouts.base import Layout
+from rltrain.verl.layouts.fsdp import SHARD
 from rltrain.verl.nodes import Node, Nodes
 from rltrain.verl.run import VerlRun
 
@@ -28,13 +32,14 @@ def offer(nodes: Nodes, step: Path, keep: int, *, is_last: bool = False, is_resu
     """Hand a complete checkpoint to the uploaders, unless they have it. A last one displaces any that is on its way."""
     if not handover.uri():
         return
-    checkpoint = Checkpoint.scan(nodes, step)
-    stamp = max(held.get(checkpoint.step, 0) for held in nodes.each(disk.finished_steps, step.parent).values())
-    if (handover.last_save() or "").endswith(name := f"{checkpoint.step}_{stamp}"):
+    number = steps.number_of(step)
+    stamp = max(held.get(number, 0) for held in nodes.each(disk.finished_steps, step.parent).values())
+    if (handover.last_save() or "").endswith(name := f"{number}_{stamp}"):
         return
     if not is_last and any(nodes.each(handover.is_busy).values()):
         say_now(str(handover.left_out(step)))
         return
+    checkpoint = Checkpoint.scan(nodes, step)
     holdings = [{name: size for name, size in files.items() if size is not None} for files in checkpoint.sizes.values()]
     whose = json.dumps(asdict(replace(found, tracker=None))) if (found := owner.find(nodes, step.parent)) else ""
     name = f"{handover.RESUMED * is_resumed}{time.time_ns()}_{name}"
@@ -45,13 +50,15 @@ def offer(nodes: Nodes, step: Path, keep: int, *, is_last: bool = False, is_resu
 def restore(run: VerlRun) -> Iterator[Finding]:
     if not (is_mirrored(run) and (nodes := run.cluster.nodes) and (folder := run.checkpoints)):
         return
-    if run.config["trainer.resume_mode"] == "auto":
+    if run.config["trainer.resume_mode"] == "auto" and (layout := backends.of(run).layout):
         from rltrain.mirror.restore import last_complete  # it needs boto3
 
         nodes.each(disk.restore_backups, folder)
         found = (Checkpoint.scan(nodes, disk.step_folder(folder, step)) for step in steps.numbers(nodes, folder))
-        whole = (each.step for each in found if not each.lacks(run.loaded_contents, run.world, may_lack_data=False))
-        yield from last_complete(handover.uri() or "", folder, next(whole, 0), partial(_download, nodes, folder))
+        whole = (each.step for each in found if not each.lacks(layout, may_lack_data=False))
+        yield from last_complete(
+            handover.uri() or "", folder, next(whole, 0), partial(_download, nodes, layout, folder)
+        )
 
 
 def set_aside(run: VerlRun, folder: Path, start: int, name: str) -> Iterator[Finding]:
@@ -66,7 +73,10 @@ def check(run: VerlRun, *, sees_the_saves: bool) -> Iterator[Finding]:
     cluster, nodes, folder = run.cluster, run.cluster.nodes, run.checkpoints
     reaches_s3 = is_mirrored(run) and sees_the_saves
     if cluster.settings.checkpoint_uri and nodes and run.saves and not reaches_s3:
-        fix = "That needs FSDP, a plain trainer.default_local_dir, rlboot's own Ray, and nothing skipped."
+        fix = (
+            "That needs FSDP, or Megatron without async_save, a plain trainer.default_local_dir, rlboot's own Ray,"
+            " and nothing skipped."
+        )
         yield handover.not_covered(fix)
     if not (cluster.settings.restarts and run.trains):
         return
@@ -78,7 +88,8 @@ def check(run: VerlRun, *, sees_the_saves: bool) -> Iterator[Finding]:
 
 
 def is_mirrored(run: VerlRun) -> bool:
-    return bool(handover.uri() and run.is_fsdp and run.checkpoints) and not run.cluster.is_borrowed
+    is_possible = handover.uri() and backends.of(run).layout and run.checkpoints
+    return bool(is_possible) and not (run.cluster.is_borrowed or saves_later(run.config.tree))
 
 
 def _is_shared(nodes: Nodes, folder: Path) -> bool:
@@ -89,13 +100,13 @@ def _is_shared(nodes: Nodes, folder: Path) -> bool:
         trial.unlink()
 
 
-def _download(nodes: Nodes, folder: Path, step: "StoredStep", manifest: "Manifest") -> list[str]:
-    """Each shard goes to the node of its rank. Only an export needs the whole model, and it can merge the shards."""
+def _download(nodes: Nodes, layout: Layout, folder: Path, step: "StoredStep", manifest: "Manifest") -> list[str]:
+    """Each of FSDP's shards goes to the node of its rank. The resume copies any other file to where it is read."""
     shares: dict[Node, dict[str, Stamp]] = {node: {} for node in nodes.all}
     for name, stamp in manifest.files.items():
-        if shard := steps.SHARD.fullmatch(name):
+        if shard := SHARD.fullmatch(name):
             shares[nodes.home_of(int(shard["rank"]), int(shard["world"]))][name] = stamp
-        elif not ("/huggingface/" in name and ".safetensors" in name):
+        elif not layout.is_only_for_export(name):
             shares[nodes.here][name] = stamp
     work = {node: [step.prefix, files, folder / step.name, manifest.owner] for node, files in shares.items()}
     corrupt = [name for names in nodes.spread(_download_here, work) for name in names]

@@ -10,6 +10,7 @@ from pathlib import Path
 from rlboot.specs.findings import Finding, clash, problem
 from rlboot.util.files import save
 from rlboot.util.records import decode
+from rltrain.verl import backends
 from rltrain.verl.checkpoints import disk, steps
 from rltrain.verl.config_keys import BATCH, CHECKPOINT_DIR_KEY, MINI_BATCH
 from rltrain.verl.nodes import Nodes
@@ -71,7 +72,9 @@ def record_save(folder: Path, step: int) -> None:
 def refuse_mixed_runs(run: VerlRun) -> Iterator[Finding]:
     """A rehearsal and a real run must neither resume from each other's checkpoints nor move them."""
     resumes, is_rehearsal = run.config["trainer.resume_mode"] == "auto", run.cluster.is_rehearsal
-    if not ((nodes := run.cluster.nodes) and run.is_fsdp and (folder := run.checkpoints) and (run.saves or resumes)):
+    if not ((nodes := run.cluster.nodes) and (folder := run.checkpoints) and (run.saves or resumes)):
+        return
+    if not backends.of(run).layout:
         return
     if theirs := find(nodes, folder):
         is_mixed = theirs.is_rehearsal != is_rehearsal

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from rlboot.specs.findings import Finding, problem, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import count, gist
-from rltrain.verl.checkpoints import cuts, disk, shard_files, steps
+from rltrain.verl.backends.fsdp import ENGINES, Fsdp
+from rltrain.verl.checkpoints import cuts, disk, shard_files
 from rltrain.verl.checkpoints.cuts import Cut
 from rltrain.verl.checkpoints.steps import Checkpoint
 from rltrain.verl.config_keys import CHECKPOINT_DIR_KEY
+from rltrain.verl.layouts.fsdp import KINDS, shards
 from rltrain.verl.nodes import FileTransfer, Node, Nodes
-from rltrain.verl.run import ENGINES, VerlRun
+from rltrain.verl.run import VerlRun
 
 _NewFile = tuple[str, Cut, int, dict[int, str]]  # as shard_files.write takes it
 
@@ -40,9 +42,9 @@ class _Work:
 
     def add(self, role: str) -> None:
         folder, world = role.rpartition(".")[2], self._run.world
-        for kind in (kind for kind in self._run.loaded_contents[folder] if kind in steps.KINDS):
-            old, cut = steps.shards({folder: [kind]}, self._saved_by), kind != "extra" and self._cut(role, kind)
-            for rank, name in enumerate(steps.shards({folder: [kind]}, world)):
+        for kind in (kind for kind in self._run.loaded_contents[folder] if kind in KINDS):
+            old, cut = shards({folder: [kind]}, self._saved_by), kind != "extra" and self._cut(role, kind)
+            for rank, name in enumerate(shards({folder: [kind]}, world)):
                 node = self._nodes.home_of(rank, world)
                 if cut:
                     sources = {index: self._bring(old[index :: cut.old_group], node) for index in cut.sources(rank)}
@@ -63,7 +65,7 @@ class _Work:
 
     def _cut(self, role: str, kind: str) -> Cut:
         run, checkpoint, config = self._run, self._checkpoint, self._run.config
-        model, own = steps.shards({role.rpartition(".")[2]: ["model", kind]}, self._saved_by, [0])
+        model, own = shards({role.rpartition(".")[2]: ["model", kind]}, self._saved_by, [0])
         entries = self._entries(own)
         group = (
             self._nodes.on(checkpoint.holder_of(model), disk.shard_group, checkpoint.folder / model) or self._saved_by
@@ -78,7 +80,9 @@ class _Work:
             lengths = {key: each.shape[0] for key, each in entries.items() if each.is_distributed or was_plain}
         if entries and not lengths:
             raise ValueError(f"{own} has no sharded tensor, as FSDP2 would have saved")
-        return Cut(lengths, group, run.shard_group(role), run.world, is_flat, is_plain=is_fsdp1 and run.world == 1)
+        return Cut(
+            lengths, group, Fsdp(run).shard_group(role), run.world, is_flat, is_plain=is_fsdp1 and run.world == 1
+        )
 
     def _entries(self, name: str) -> dict[cuts.Key, cuts.Entry]:
         return self._nodes.on(self._checkpoint.holder_of(name), shard_files.entries, self._checkpoint.folder / name)

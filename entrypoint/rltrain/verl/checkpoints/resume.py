@@ -9,12 +9,17 @@ from rlboot.specs.events import Saved, emit
 from rlboot.specs.findings import Finding, problem, refusal, warning
 from rlboot.util.console import say_now
 from rlboot.util.wording import count, gigabytes, listing
+from rltrain.verl import backends
+from rltrain.verl.backends.base import saves_later
+from rltrain.verl.backends.fsdp import ENGINES, Fsdp
 from rltrain.verl.checkpoints import disk, keeper, mirror, owner, reshard, steps
 from rltrain.verl.checkpoints.owner import Owner
 from rltrain.verl.checkpoints.steps import Checkpoint
 from rltrain.verl.config_keys import ACTOR, CHECKPOINT_DIR_KEY
+from rltrain.verl.layouts.base import Layout
+from rltrain.verl.layouts.fsdp import shards
 from rltrain.verl.nodes import Node, Nodes
-from rltrain.verl.run import ENGINES, VerlRun
+from rltrain.verl.run import VerlRun
 
 _START_OVER = f"To start from scratch, set {CHECKPOINT_DIR_KEY} to another folder, or trainer.resume_mode=disable."
 
@@ -27,12 +32,12 @@ def reports_saves(run: VerlRun) -> bool:
 
 
 def prepare(run: VerlRun) -> Iterator[Finding]:
-    if not ((nodes := run.cluster.nodes) and run.is_fsdp and (folder := run.checkpoints)):
+    if not ((nodes := run.cluster.nodes) and (layout := backends.of(run).layout) and (folder := run.checkpoints)):
         return
     mode, ours, theirs = run.config["trainer.resume_mode"], Owner.of(run), owner.find(nodes, folder)
     nodes.each(disk.restore_backups, folder)
     if mode == "auto":
-        findings = list(_from_last_complete(run, nodes, folder))
+        findings = list(_from_last_complete(run, nodes, layout, folder))
         if theirs and theirs.experiment != ours.experiment:
             findings.append(warning(f"The checkpoints in {folder} belong to {theirs.experiment}.", _START_OVER))
         if theirs and theirs.batch not in (0, ours.batch):
@@ -40,7 +45,7 @@ def prepare(run: VerlRun) -> Iterator[Finding]:
             fix = "The data goes on where it was, but verl counts the epochs and the schedule by the new size."
             findings.append(warning(message, fix))
     elif mode == "resume_path":
-        findings = list(_from_path(run, nodes, folder))
+        findings = list(_from_path(run, nodes, layout, folder))
     else:
         findings = list(_archive_after(run, nodes, folder, 0)) if run.saves else []
     if run.saves and not refusal(findings):
@@ -54,12 +59,12 @@ def prepare(run: VerlRun) -> Iterator[Finding]:
 def shard_groups(run: VerlRun) -> dict[str, int]:
     """For each role, the fsdp_size of the checkpoints that the run would resume from without resharding."""
     mode, nodes, folder = run.config["trainer.resume_mode"], run.cluster.nodes, run.checkpoints
-    if not (nodes and folder and run.is_fsdp) or mode == "disable":
+    if not (nodes and folder and Fsdp.trains(run)) or mode == "disable":
         return {}
     named = [run.cluster.path(str(run.config["trainer.resume_from_path"]))] * (mode == "resume_path")
     candidates = named or [disk.step_folder(folder, step) for step in steps.numbers(nodes, folder)]
     for checkpoint in (Checkpoint.scan(nodes, step) for step in candidates):
-        if checkpoint.world(run.loaded_contents, run.world) != run.world:
+        if Fsdp(run).layout.saved_by(checkpoint.files) != run.world:
             break
         if len(groups := _shard_groups(run, nodes, checkpoint)) == len(run.trained):
             return groups
@@ -69,13 +74,13 @@ def shard_groups(run: VerlRun) -> dict[str, int]:
 def _shard_groups(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> dict[str, int]:
     groups = {}
     for role in run.trained:
-        (name,) = steps.shards({role.rpartition(".")[2]: ["model"]}, run.world, [0])
+        (name,) = shards({role.rpartition(".")[2]: ["model"]}, run.world, [0])
         if name in checkpoint.intact:
             groups[role] = nodes.on(checkpoint.holder_of(name), disk.shard_group, checkpoint.folder / name) or run.world
     return groups
 
 
-def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
+def _from_last_complete(run: VerlRun, nodes: Nodes, layout: Layout, folder: Path) -> Iterator[Finding]:
     if (asked := _rewound_to(run, nodes, folder)) is not None:
         yield from _archive_after(run, nodes, folder, asked)
     trackers = set(nodes.each(disk.tracker, folder).values())
@@ -83,14 +88,18 @@ def _from_last_complete(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Fi
     was_ever_complete = False
     for step in steps.numbers(nodes, folder):
         checkpoint = Checkpoint.scan(nodes, disk.step_folder(folder, step))
-        if defects := checkpoint.lacks(run.loaded_contents, run.world, may_lack_data=step in trackers):
-            was_ever_complete |= bool(incomplete) or step in trackers or disk.DATALOADER in checkpoint.intact
+        if doubt := layout.doubt(checkpoint.files):
+            yield _left_alone(checkpoint, doubt)
+            return
+        if defects := checkpoint.lacks(layout, may_lack_data=step in trackers):
+            was_finished = disk.DATALOADER in checkpoint.intact and not saves_later(run.config.tree)
+            was_ever_complete |= bool(incomplete) or step in trackers or was_finished
             incomplete[step] = listing(defects, 3)
             continue
         yield from (findings := list(_fit(run, nodes, checkpoint)))
         if not refusal(findings):
             yield from _mark_incomplete(nodes, folder, incomplete, f"Falling back to step {step}.")
-            yield from _distribute(run, nodes, checkpoint.folder)
+            yield from _distribute(run, nodes, layout, checkpoint.folder)
             for node in nodes.all:
                 nodes.on(node, disk.set_tracker, folder, step)
             if run.saves and mirror.is_mirrored(run):
@@ -127,17 +136,25 @@ def _rewound_to(run: VerlRun, nodes: Nodes, folder: Path) -> int | None:
     return min((step for node, step in earlier.items() if newest in finished[node]), default=None)
 
 
-def _from_path(run: VerlRun, nodes: Nodes, folder: Path) -> Iterator[Finding]:
+def _from_path(run: VerlRun, nodes: Nodes, layout: Layout, folder: Path) -> Iterator[Finding]:
     key = "trainer.resume_from_path"
     checkpoint = Checkpoint.scan(nodes, run.cluster.path(str(run.config[key])))
-    if defects := checkpoint.lacks(run.loaded_contents, run.world, may_lack_data=True):
+    if doubt := layout.doubt(checkpoint.files):
+        yield _left_alone(checkpoint, doubt)
+        return
+    if defects := checkpoint.lacks(layout, may_lack_data=True):
         message = f"Checkpoint {key}={run.config[key]} is incomplete: {listing(defects, 3)}."
         yield problem(message, "Name an earlier one, or set trainer.resume_mode=auto.", "checkpoint-incomplete")
         return
     yield from (findings := list(_fit(run, nodes, checkpoint)))
     if not refusal(findings):
-        yield from _distribute(run, nodes, checkpoint.folder)
+        yield from _distribute(run, nodes, layout, checkpoint.folder)
         yield from _archive_after(run, nodes, folder, checkpoint.step) if run.saves else ()
+
+
+def _left_alone(checkpoint: Checkpoint, doubt: str) -> Finding:
+    message = f"Could not verify {checkpoint.folder}: {doubt}."
+    return warning(message, "Its files stay as they are, and verl loads what it finds on each node.")
 
 
 def _archive_after(run: VerlRun, nodes: Nodes, folder: Path, start: int) -> Iterator[Finding]:
@@ -152,15 +169,17 @@ def _archive_after(run: VerlRun, nodes: Nodes, folder: Path, start: int) -> Iter
 
 
 def _fit(run: VerlRun, nodes: Nodes, checkpoint: Checkpoint) -> Iterator[Finding]:
-    """With the same number of GPUs, new shards would have the old ones' names."""
-    if (saved_by := checkpoint.world(run.loaded_contents, run.world)) != run.world:
+    """Megatron reshards as it loads. On the same number of GPUs, FSDP's new shards would have the old ones' names."""
+    if not Fsdp.trains(run):
+        return
+    if (saved_by := Fsdp(run).layout.saved_by(checkpoint.files)) != run.world:
         yield from reshard.to_this_job(run, nodes, checkpoint, saved_by)
         return
     for role, saved in _shard_groups(run, nodes, checkpoint).items():
-        if run.config[f"{role}.strategy"] == "fsdp2" and saved != run.shard_group(role):
+        if run.config[f"{role}.strategy"] == "fsdp2" and saved != Fsdp(run).shard_group(role):
             yield problem(
                 f"{checkpoint.folder} is sharded over {count(saved, 'GPU')}, and this job shards over"
-                f" {run.shard_group(role)}.",
+                f" {Fsdp(run).shard_group(role)}.",
                 f"Set {ENGINES[role]}.fsdp_size={saved}. {_START_OVER}",
                 "checkpoint-world-size",
             )
@@ -177,13 +196,13 @@ def _mark_incomplete(nodes: Nodes, folder: Path, incomplete: dict[int, str], out
         )
 
 
-def _distribute(run: VerlRun, nodes: Nodes, step: Path) -> Iterator[Finding]:
+def _distribute(run: VerlRun, nodes: Nodes, layout: Layout, step: Path) -> Iterator[Finding]:
     checkpoint, contents = Checkpoint.scan(nodes, step), run.loaded_contents
     controller_files = [name for name in checkpoint.intact if name.partition("/")[0] not in disk.ROLES]
     transfers = [
         checkpoint.transfer(name, node)
         for node in nodes.all
-        for name in (*controller_files, *steps.shards(contents, run.world, _ranks_on(run, nodes, node)))
+        for name in (*controller_files, *layout.loaded_by(checkpoint.files, _ranks_on(run, nodes, node)))
         if not checkpoint.is_on(node, name)
     ]
     size = gigabytes(sum(transfer.size for transfer in transfers))

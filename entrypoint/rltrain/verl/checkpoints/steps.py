@@ -1,33 +1,37 @@
 """One checkpoint, across all the nodes' disks."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rltrain.verl.checkpoints import disk
+from rltrain.verl.layouts import indexes
+from rltrain.verl.layouts.base import Files, Layout
+from rltrain.verl.layouts.indexes import Index
 from rltrain.verl.nodes import FileTransfer, Node, Nodes
-
-# For each entry of verl's save_contents, the prefix of its shards' names.
-KINDS = {"model": "model", "optimizer": "optim", "extra": "extra_state"}
-SHARD = re.compile(r"\w+/\w+_world_size_(?P<world>\d+)_rank_(?P<rank>\d+)\.pt")
-
-Contents = Mapping[str, Collection[str]]  # for each role, the kinds of shard that are needed
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
     sizes: Mapping[Node, Mapping[str, int | None]]  # None for a truncated file
+    indexes: Mapping[str, Index | None]
 
     @classmethod
     def scan(cls, nodes: Nodes, folder: Path) -> "Checkpoint":
-        return cls(folder, nodes.each(disk.files, folder))
+        sizes = nodes.each(disk.files, folder)
+        holders = {name: node for node, held in sizes.items() for name in filter(indexes.is_one, held) if held[name]}
+        found = {name: nodes.on(node, indexes.read, folder / name) for name, node in holders.items()}
+        for name, index in found.items():  # these shards do not record their own length
+            least = {str(Path(name).parent / part): size for part, size in (index or {}).items()}
+            for held in sizes.values():
+                held.update({part: None for part, size in least.items() if part in held and (held[part] or 0) < size})
+        return cls(folder, sizes, found)
 
     @property
     def step(self) -> int:
-        return int(self.folder.name.rpartition("_")[2])
+        return number_of(self.folder)
 
     @property
     def intact(self) -> set[str]:
@@ -37,25 +41,17 @@ class Checkpoint:
     def truncated(self) -> set[str]:
         return {name for files in self.sizes.values() for name in files} - self.intact
 
-    def world(self, contents: Contents, preferred: int) -> int:
-        """How many ranks it has shards for. Once it has been resharded, there are several answers."""
-        found = Counter(
-            int(shard["world"]) for name in self.intact | self.truncated if (shard := SHARD.fullmatch(name))
-        )
-        sizes = [*[preferred] * (preferred in found or not found), *(size for size, _ in found.most_common())]
-        return next((size for size in sizes if not self.defects(shards(contents, size))), sizes[0])
+    @cached_property
+    def files(self) -> Files:
+        return Files(self.intact, self.truncated, self.indexes)
 
-    def lacks(self, contents: Contents, preferred: int, *, may_lack_data: bool) -> list[str]:
-        """What keeps a run from resuming from it."""
+    def lacks(self, layout: Layout, *, may_lack_data: bool) -> list[str]:
+        """What keeps a run from resuming from it, unless the layout has a doubt."""
         needs_data = not may_lack_data or disk.DATALOADER in self.truncated
-        return self.defects([*shards(contents, self.world(contents, preferred)), *[disk.DATALOADER] * needs_data])
+        return self.files.defects([*layout.required(self.files), *[disk.DATALOADER] * needs_data])
 
     def holder_of(self, name: str) -> Node:
         return next(node for node in self.sizes if self.is_on(node, name))
-
-    def defects(self, names: Collection[str]) -> list[str]:
-        intact, truncated = self.intact, self.truncated
-        return [f"{name} is {'truncated' if name in truncated else 'missing'}" for name in names if name not in intact]
 
     def transfer(self, name: str, destination: Node, new_path: Path | None = None) -> FileTransfer:
         holders = {node: size for node, files in self.sizes.items() if (size := files.get(name)) is not None}
@@ -66,16 +62,10 @@ class Checkpoint:
         return self.sizes[node].get(name) is not None
 
 
+def number_of(step: Path) -> int:
+    return int(step.name.rpartition("_")[2])
+
+
 def numbers(nodes: Nodes, folder: Path) -> list[int]:
     """The steps that any node has, newest first."""
     return sorted(set().union(*nodes.each(disk.steps, folder).values()), reverse=True)
-
-
-def shards(contents: Contents, world: int, ranks: Collection[int] | None = None) -> list[str]:
-    return [
-        f"{role}/{KINDS[kind]}_world_size_{world}_rank_{rank}.pt"
-        for role, kinds in contents.items()
-        for kind in kinds
-        if kind in KINDS
-        for rank in (range(world) if ranks is None else ranks)
-    ]

@@ -20,18 +20,16 @@ from rlboot.specs.settings import Settings
 from rlboot.util.console import say_now
 from rlboot.util.wording import gist
 from rltrain.optional import warn_on_error
+from rltrain.verl.backends.base import saves_later
 from rltrain.verl.checkpoints import disk, keeper
 from rltrain.verl.nodes import Nodes
-from rltrain.verl.run import FSDP_STRATEGIES
 
 _POLL_SECONDS = 0.2
 
 
 def is_wanted(config: Any) -> bool:
-    actor = config.actor_rollout_ref.actor
-    saves_later = actor.strategy not in FSDP_STRATEGIES and actor.checkpoint.async_save
     is_followed = events.VARIABLE in os.environ and "notice" not in Settings.read(os.environ).skip
-    return is_followed and config.trainer.save_freq > 0 and not saves_later
+    return is_followed and config.trainer.save_freq > 0 and not saves_later(config)
 
 
 class Listener:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem
+from rltrain.verl import backends
 from rltrain.verl.config import NotACountError
 from rltrain.verl.rules import (
     asynchronous,
@@ -17,7 +18,6 @@ from rltrain.verl.rules import (
     model,
     names,
     packages,
-    parallel,
     reward,
     rollout,
     truths,
@@ -27,13 +27,18 @@ from rltrain.verl.source import SUPPORTED_VERSION
 
 Rule = Callable[[VerlRun], Iterable[Finding]]
 
+
+def _parallel_sizes(run: VerlRun) -> Iterable[Finding]:
+    return backends.of(run).problems()
+
+
 # By their names in RLBOOT_SKIP.
 RULES: dict[str, tuple[Rule, ...]] = {
     "keys": keys.RULES,
     "names": names.RULES,
     "packages": packages.RULES,
     "cluster": cluster.RULES,
-    "parallel": parallel.RULES,
+    "parallel": (_parallel_sizes,),
     "batches": batches.RULES,
     "rollout": rollout.RULES,
     "asynchronous": asynchronous.RULES,

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from rlboot.specs.findings import Finding, nearest, problem, warning
+from rltrain.verl import backends
+from rltrain.verl.backends.base import CAUSE
 from rltrain.verl.config_keys import ACTOR, REF, ROLLOUT
-from rltrain.verl.rules.parallel import CAUSE, megatron_replica
 from rltrain.verl.run import VerlRun
 
 _TRAIN, _N = "data.train_batch_size", f"{ROLLOUT}.n"
@@ -19,10 +20,7 @@ def _train_batch(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     prompts, n = config.count(_TRAIN), config.count(_N)
     if not config[f"{ACTOR}.use_dynamic_bsz"]:
-        unit, named = run.world, f"{run.gpus_text}"
-        if config[f"{ACTOR}.strategy"] == "megatron" and run.world % megatron_replica(run) == 0:
-            unit = run.world // megatron_replica(run) * config.count(_ACTORS_MICRO)
-            named = f"{unit}, Megatron's replicas x {_ACTORS_MICRO}"
+        unit, named = backends.of(run).batch_unit()
         if prompts * n % unit:
             message = f"{_TRAIN}={prompts} x {_N}={n} is {prompts * n} samples, which is not a multiple of {named}."
             yield problem(message, nearest(_TRAIN, prompts, lambda other: other * n % unit == 0, prompts + unit), CAUSE)
@@ -74,7 +72,7 @@ def _micro_batch_keys(run: VerlRun) -> Iterator[Finding]:
 def _mini_batches(run: VerlRun) -> Iterator[Finding]:
     config, n = run.config, run.config.count(_N)
     for role, key in _mini_batch_keys(run).items():
-        if not (ranks := _ranks(run, role)):
+        if not (ranks := backends.of(run).data_parallel_size(role)):
             continue
         prompts = config.count(key)
         samples_text = f"{key}={prompts} x {_N}={n} is {prompts * n} samples"
@@ -90,11 +88,13 @@ def _mini_batches(run: VerlRun) -> Iterator[Finding]:
                 f"{samples_text}, or {share} for each of {ranks} ranks, which {_ACTORS_MICRO}={micro} does not divide."
             )
             yield _step_problem(run, message, nearest(_ACTORS_MICRO, micro, partial(_divides, share), share))
+        elif is_split:
+            yield from _interleaving(run, role, _ACTORS_MICRO, share)
 
 
 def _log_prob_batches(run: VerlRun) -> Iterator[Finding]:
     config, n = run.config, run.config.count(_N)
-    if run.is_fully_async or not (ranks := _ranks(run, ACTOR)):
+    if run.is_fully_async or not (ranks := backends.of(run).data_parallel_size(ACTOR)):
         return
     minis = {role: config.count(f"{role}.ppo_mini_batch_size") * n for role in run.trained}
     if any(mini % ranks for mini in minis.values()):
@@ -109,9 +109,24 @@ def _log_prob_batches(run: VerlRun) -> Iterator[Finding]:
         key = f"{section}.log_prob_micro_batch_size_per_gpu"
         if role not in run.roles or _is_dynamic(run, section) or config[key] is None:
             continue
-        if (own := _ranks(run, role)) and (share := samples // own) % (micro := config.count(key)):
+        if (own := backends.of(run).data_parallel_size(role)) and (share := samples // own) % (
+            micro := config.count(key)
+        ):
             message = f"{key}={micro} does not divide {share}: a step's {samples} samples, among {own} ranks."
             yield _step_problem(run, message, nearest(key, micro, partial(_divides, share), share))
+        elif own:
+            yield from _interleaving(run, role, key, share)
+
+
+def _interleaving(run: VerlRun, role: str, key: str, share: int) -> Iterator[Finding]:
+    micro, stages = run.config.count(key), backends.of(run).micro_batches_at_once(role)
+    if share // micro % stages:
+        message = (
+            f"{key}={micro} makes {share // micro} micro batches of a rank's {share} samples,"
+            f" and a virtual pipeline of {stages} stages needs a multiple of {stages}."
+        )
+        fix = nearest(key, micro, lambda size: share % (size * stages) == 0, share)
+        yield _step_problem(run, message, fix or f"Raise {_ACTORS_MINI}.")
 
 
 def _token_budgets(run: VerlRun) -> Iterator[Finding]:
@@ -123,11 +138,11 @@ def _token_budgets(run: VerlRun) -> Iterator[Finding]:
         (REF, f"{REF}.log_prob_max_token_len_per_gpu", _is_dynamic(run, REF)),
         ("critic", "critic.ppo_infer_max_token_len_per_gpu", True),
     )
-    for role, key, applies in budgets if run.is_fsdp else ():
+    for role, key, applies in budgets:
         follows_the_actor = "log_prob" in key and not config.is_set(key) and is_dynamic
         if applies and role in run.roles and config[key] and not follows_the_actor:
-            size = run.sequence_size(role)
-            if (tokens := config.count(key) * size) < prompt + response:
+            size = backends.of(run).sequence_size(role)
+            if size and (tokens := config.count(key) * size) < prompt + response:
                 message = f"{key}={config[key]} holds {tokens} tokens, and a sequence may have {prompt} + {response}."
                 always = (
                     bool(config[f"{ROLLOUT}.ignore_eos"])
@@ -146,11 +161,6 @@ def _mini_batch_keys(run: VerlRun) -> dict[str, str]:
         role: own if role == "critic" and run.config[own] != run.config[_ACTORS_MINI] else _ACTORS_MINI
         for role in run.trained
     }
-
-
-def _ranks(run: VerlRun, role: str) -> int | None:
-    """The number of data-parallel ranks, if it is known."""
-    return run.world // size if run.is_fsdp and run.world % (size := run.sequence_size(role)) == 0 else None
 
 
 def _is_dynamic(run: VerlRun, section: str) -> bool:

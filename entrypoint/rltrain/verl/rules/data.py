@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from rlboot.specs.findings import Finding, problem
 from rlboot.util.wording import count, listing
 from rltrain.verl import datasets
+from rltrain.verl.backends.base import CAUSE
 from rltrain.verl.config_keys import REWARD, ROLLOUT
 from rltrain.verl.datasets import Table
 from rltrain.verl.rules import files
-from rltrain.verl.rules.parallel import CAUSE
 from rltrain.verl.run import VerlRun
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from rlboot.specs.findings import Finding, problem, warning
+from rltrain.verl.backends.fsdp import Fsdp
 from rltrain.verl.config import Config, Override
 from rltrain.verl.config_keys import ACTOR, MODEL, REF, ROLLOUT, current_key
 from rltrain.verl.run import VerlRun
@@ -59,7 +60,7 @@ def _ignored(run: VerlRun) -> Iterator[Finding]:
     config = run.config
     for key in dict.fromkeys(override.key for override in config.parsed if not override.error):
         value, new = config[key], current_key(key) if key.startswith(_LEGACY_REWARD) else _IGNORED.get(key)
-        is_ignored = key.startswith(_LEGACY_REWARD) or (key in _IGNORED and run.is_fsdp)
+        is_ignored = key.startswith(_LEGACY_REWARD) or (key in _IGNORED and Fsdp.trains(run))
         if is_ignored and value and (not new or config[new] != value):
             fix = f"Write {new} instead." if new else "Remove it."
             is_certain = key in _CHOOSES_THE_REWARD and not config[new or key]

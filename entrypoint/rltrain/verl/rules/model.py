@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rlboot.specs.findings import NOT_CHECKED, Finding, problem
 from rltrain import models
+from rltrain.verl import backends
 from rltrain.verl.config_keys import MODEL
 from rltrain.verl.rules import files
 from rltrain.verl.run import MODELS, VerlRun
@@ -29,7 +30,8 @@ def _paths(run: VerlRun) -> Iterator[Finding]:
 
 def _other_paths(run: VerlRun) -> Iterator[Finding]:
     """Each takes a Hub id as well as a folder."""
-    config, parts = run.config, ("tokenizer_path", "hf_config_path", *["lora_adapter_path"] * run.is_fsdp)
+    config = run.config
+    parts = ("tokenizer_path", "hf_config_path", *["lora_adapter_path"] * backends.of(run).uses_transformers)
     keys = [f"{MODELS[role]}.{part}" for role in run.trained for part in parts]
     keys += ["reward.reward_model.model_path"] * bool(config["reward.reward_model.enable"])
     if config["distillation.enabled"]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from rlboot.specs.findings import Finding, nearest, problem
+from rltrain.verl.backends.base import CAUSE
 from rltrain.verl.config_keys import ACTOR, MODEL, ROLLOUT
-from rltrain.verl.rules.parallel import CAUSE
 from rltrain.verl.run import VerlRun
 
 _PACKAGES = {"vllm": "vllm", "sglang": "sglang", "trtllm": "tensorrt_llm"}

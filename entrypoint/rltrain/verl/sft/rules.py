@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rlboot.specs.findings import NOT_CHECKED, Finding, nearest, problem, warning
 from rltrain import models
 from rltrain.verl import datasets
+from rltrain.verl.backends.base import FSDP_STRATEGIES
 from rltrain.verl.rules import files
-from rltrain.verl.run import FSDP_STRATEGIES, VerlRun
+from rltrain.verl.run import VerlRun
 
 _BATCH, _MICRO_BATCH = "data.train_batch_size", "data.micro_batch_size_per_gpu"
 SEQUENCE = "engine.ulysses_sequence_parallel_size"
