@@ -46,7 +46,7 @@ def log_in(registry):
 
 
 def test_the_guide_reads_it_back_and_signs_it(slim, registry, tag, tmp_path, monkeypatch):
-    build("slim", "--tag", tag, "--pip", "six==1.17.0")
+    build("slim", "--tag", tag, "--pip", "iniconfig==2.1.0")
     monkeypatch.delenv("RLBAKE_ECR_REGISTRY")
     log_in(registry)
     if not (cosign := tool_cache() / "cosign/bin/cosign").exists():
@@ -55,7 +55,7 @@ def test_the_guide_reads_it_back_and_signs_it(slim, registry, tag, tmp_path, mon
     script = " && ".join([f"PATH={':'.join(folders)}:$PATH", *guides.shown_for("sbom")])
     offline = {"HTTPS_PROXY": f"http://{registry.host}", "SYFT_CHECK_FOR_APP_UPDATE": "false", "COSIGN_PASSWORD": ""}
     done = guides.follow(script.replace("cuda", tag).replace("ghcr.io", registry.host), tmp_path, offline)
-    assert re.search(r"(?m)^six +1\.17\.0 +python", done.stdout)
+    assert re.search(r"(?m)^iniconfig +2\.1\.0 +python", done.stdout)
     assert re.search(r"(?m)^libc6 +\S+ +deb", done.stdout)
     assert re.search(r"(?m)^libsqlite +\S+ +conda", done.stdout)
     assert done.stderr.count("The signatures were verified against the specified public key") == 2

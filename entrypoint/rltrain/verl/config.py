@@ -214,10 +214,15 @@ def _prefixes(key: str) -> Iterator[str]:
 
 
 def _written(tree: Any, key: str) -> Any:
-    node = OmegaConf.to_container(OmegaConf.masked_copy(tree, key.partition(".")[0]))
-    for part in key.split("."):
-        node = node.get(part, _ABSENT) if isinstance(node, dict) else _ABSENT
-    return node
+    """It copies only that key's value, since a whole section takes a tenth of a second."""
+    first, _, rest = key.partition(".")
+    if not (OmegaConf.is_dict(tree) and first in list(tree.keys())):
+        return _ABSENT
+    if not rest:
+        copy: Any = OmegaConf.to_container(OmegaConf.masked_copy(tree, first))
+        return copy[first]
+    is_plain = not (OmegaConf.is_interpolation(tree, first) or OmegaConf.is_missing(tree, first))
+    return _written(tree[first], rest) if is_plain else _ABSENT
 
 
 def _leaves(node: Any, path: str) -> Iterator[str]:
