@@ -59,7 +59,7 @@ def restored(folder, on_disk=0):
     def download(step, manifest):
         return Store(URI).download(step.prefix, manifest.files, folder / step.name)
 
-    with mock.patch.object(restore, "prefix_of", lambda _folder: STEPS):
+    with mock.patch.object(restore, "prefix_of", return_value=STEPS):
         findings = list(restore.last_complete(URI, folder, on_disk, download))
     return {path.read_text() for path in folder.rglob("shard-*")}, "\n".join(map(str, findings))
 

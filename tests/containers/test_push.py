@@ -44,13 +44,33 @@ def test_a_push_creates_the_repository_and_the_next_uploads_nothing(registry, tm
     assert not (tmp_path / "docker").exists()
 
 
-def test_submit_pins_what_was_pushed_and_refuses_what_was_not(registry):
+def test_zstd_sends_only_new_layers_also_where_gzip_has_been(registry, tmp_path):
+    def layers(done):
+        url = f"http://{registry.host}/v2/rlbake-push-test/manifests/{done['digest']}"
+        return requests.get(url, auth=("AWS", PASSWORD), headers={"Accept": done["media_type"]}).json()["layers"]
+
+    pushed(image := small_image())
+    first = pushed(image, "--compression=zstd")
+    assert [layer["mediaType"] for layer in layers(first)] == ["application/vnd.oci.image.layer.v1.tar+zstd"]
+    assert (first["layers_uploaded"], first["layers_present"]) == (1, 0)
+
+    (tmp_path / "Dockerfile").write_text(f"FROM {image}\nCOPY Dockerfile /\n")
+    docker("build", "--tag=rlbake-push-test:v2", tmp_path)
+    registry.seen.clear()
+    second = pushed("rlbake-push-test:v2", "--compression=zstd")
+    assert layers(second)[0] == layers(first)[0]
+    assert (second["layers_uploaded"], second["layers_present"]) == (1, 1)
+    assert sum(method == "POST" for method, _path in registry.seen) == ONE_IMAGE
+
+
+@pytest.mark.parametrize("compressions", [["gzip"], ["gzip", "zstd"], ["zstd", "gzip"]], ids=",".join)
+def test_submit_pins_what_was_pushed_last_and_refuses_what_was_not(registry, compressions):
     submit = ["submit", "sagemaker", image := small_image(), "--instance=ml.p5.48xlarge", "--output=s3://bucket/runs"]
     submit += [f"--role=arn:aws:iam::{aws.ACCOUNT}:role/job", "--name=pinned", "--no-wait", "--", "grpo.sh"]
     refused = rlbake(*submit)
     assert refused.returncode == 64
     assert "rlbake push" in refused.stderr
-    uri = pushed(image)["uri"]
+    uri = [pushed(image, f"--compression={each}")["uri"] for each in compressions][-1]
     assert (done := rlbake(*submit)).stdout == "pinned\n", done.stderr
     job = aws.client("sagemaker").describe_training_job(TrainingJobName="pinned")
     assert job["AlgorithmSpecification"]["TrainingImage"] == uri
@@ -85,7 +105,8 @@ def test_an_immutable_tag_is_caught_before_any_upload_unless_the_image_is_the_sa
     assert pushed("rlbake-push-test:v1", "--tag", "v2")["tag"] == "v2"
 
 
-def test_another_registry_takes_the_users_own_login_and_a_wrong_password_is_said(registry, tmp_path, monkeypatch):
+@pytest.mark.parametrize("how", ["--compression=gzip", "--compression=zstd"])
+def test_another_registry_takes_the_users_login_and_a_wrong_password_is_said(registry, tmp_path, monkeypatch, how):
     def log_in(password):
         (tmp_path / "docker").mkdir(exist_ok=True)
         auth = base64.b64encode(f"AWS:{password}".encode()).decode()
@@ -93,15 +114,14 @@ def test_another_registry_takes_the_users_own_login_and_a_wrong_password_is_said
 
     monkeypatch.delenv("RLBAKE_ECR_REGISTRY")
     log_in("wrong")
-    refused = rlbake("push", image := small_image(), "--registry", registry.host)
+    refused = rlbake("push", image := small_image(), "--registry", registry.host, how)
     assert refused.returncode == 1
     assert refused.stdout == ""
     assert f"docker login {registry.host}" in refused.stderr
     assert "Trying again" not in refused.stderr
     log_in(PASSWORD)
-    assert (
-        pushed(image, "--registry", f"{registry.host}/team")["repository"] == f"{registry.host}/team/rlbake-push-test"
-    )
+    place = f"{registry.host}/team"
+    assert pushed(image, "--registry", place, how)["repository"] == f"{place}/rlbake-push-test"
     assert aws.client("ecr").describe_repositories()["repositories"] == []
 
 

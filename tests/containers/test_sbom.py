@@ -8,7 +8,7 @@ import pytest
 
 from rlbake.image import conda
 from rlbake.paths import tool_cache
-from rlbake.registry.sbom import tools
+from rlbake.registry import tools
 from support import guides
 from support.images import build
 from support.programs import rlbake, run

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from rlbake.registry import oras, tools
 from rlbake.registry.ecr import Ecr
 from rlbake.registry.names import Name
-from rlbake.registry.sbom import attach, document, tools
+from rlbake.registry.sbom import attach, document
 from rlbake.registry.sbom.scan import Scan
 from support.programs import ROOT, write_program
 
@@ -65,7 +66,7 @@ def test_it_names_the_digest_and_keeps_nothing_that_differs_between_scans():
 
 @pytest.mark.parametrize(("host", "may"), [("127.0.0.1:1", True), ("192.0.2.1:5000", True), ("192.0.2.2", False)])
 def test_tls_is_given_up_only_where_docker_would(host, may):
-    assert (["--plain-http"] in attach.connections(host, DAEMON)) == may
+    assert (["--plain-http"] in oras.connections(host, DAEMON)) == may
 
 
 def test_the_password_reaches_oras_only_on_its_stdin(tmp_path, monkeypatch):

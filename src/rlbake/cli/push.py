@@ -9,9 +9,9 @@ from rlbake.cli import config, values
 from rlbake.console import say
 from rlbake.errors import RlbakeError
 from rlbake.image import reference
-from rlbake.registry import ecr, push
+from rlbake.registry import ecr, push, tools
 from rlbake.registry.names import Name
-from rlbake.registry.sbom import attach, document, tools
+from rlbake.registry.sbom import attach, document
 from rlboot.util.wording import count
 
 
@@ -21,6 +21,12 @@ from rlboot.util.wording import count
 @click.option("--repository", type=values.REPOSITORY, help="Created in ECR if it is missing. [the image's own name]")
 @click.option("--tag", type=values.BARE_TAG, help="The tag to push. [the image's own]")
 @click.option("--registry", type=values.REGISTRY, help="Push here, with your `docker login`, and not to ECR.")
+@click.option(
+    "--compression",
+    type=click.Choice(["gzip", "zstd"], case_sensitive=False),
+    default="gzip",
+    help="zstd is smaller and unpacks faster, but Docker before 23 cannot pull it. [gzip]",
+)
 @click.option("--sbom", is_flag=True, help="Attach a CycloneDX bill of materials to the pushed digest.")
 @click.option("--dry-run", is_flag=True, help="Say where it would go, print the --sbom, and send nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -30,6 +36,7 @@ def command(
     repository: str | None,
     tag: str | None,
     registry: str | None,
+    compression: str,
     sbom: bool,
     dry_run: bool,
     as_json: bool,
@@ -50,9 +57,9 @@ def command(
     if dry_run:
         _describe(client, local, wanted, region, sbom=sbom, as_json=as_json)
         return
-    if sbom:
-        tools.fetch_all()  # a push can take many minutes, so this fails first
-    done = push.push(client, local, wanted, region)
+    for tool in ("syft", "oras") * sbom:
+        tools.program(tool)  # a push can take many minutes, so this fails first
+    done = push.push(client, local, wanted, region, as_zstd=compression == "zstd")
     say(f"Uploaded {count(done.layers_uploaded, 'layer')}; {done.layers_present} were there already.", "green")
     name = done.name
     about = {"uri": str(name), "repository": name.place, "tag": name.tag, "digest": name.digest}

@@ -9,10 +9,10 @@ from docker.models.images import Image
 from rlbake import aws
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
-from rlbake.registry import transfer
+from rlbake.registry import transfer, zstd
 from rlbake.registry.ecr import Ecr
 from rlbake.registry.names import Name
-from rlbake.registry.transfer import TransferError
+from rlbake.registry.transfer import Sent, TransferError
 
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
@@ -25,7 +25,7 @@ class Pushed:
     layers_present: int
 
 
-def push(client: docker.DockerClient, image: Image, name: Name, region: str | None) -> Pushed:
+def push(client: docker.DockerClient, image: Image, name: Name, region: str | None, *, as_zstd: bool = False) -> Pushed:
     """A name with no host goes to the caller's own ECR."""
     login, tag = None, name.tag or "latest"
     if ecr := Ecr.at(name.host) if name.host else Ecr(region):
@@ -39,13 +39,22 @@ def push(client: docker.DockerClient, image: Image, name: Name, region: str | No
     was_named = f"{name.place}:{tag}" in image.tags
     image.tag(name.place, tag)  # after a success it stays, since `submit` finds the digest by it
     try:
-        sent = transfer.follow(lambda: client.api.push(name.place, tag, stream=True, decode=True, auth_config=login))
+        sent = (zstd.send if as_zstd else _send)(client, image, replace(name, tag=tag), login)
     except TransferError as error:
         if not was_named and image.tags:  # removing an image's last tag would delete the image
             client.images.remove(f"{name.place}:{tag}")
         raise _explained(str(error), name, is_ecr=bool(ecr)) from error
     pinned = replace(name, tag=tag, digest=sent.digest)
-    return Pushed(pinned, _media_type(client, pinned, login), len(sent.moved), len(sent.there_already))
+    for earlier in (each for each in zstd.noted(image) if each.place == name.place):  # the last push counts
+        client.images.remove(f"{earlier.place}:{earlier.tag}")
+    if as_zstd:
+        zstd.note(image, pinned)
+    media_type = zstd.MEDIA_TYPE if as_zstd else _media_type(client, pinned, login)
+    return Pushed(pinned, media_type, sent.layers_moved, sent.layers_present)
+
+
+def _send(client: docker.DockerClient, _image: Image, name: Name, login: dict[str, str] | None) -> Sent:
+    return transfer.follow(lambda: client.api.push(name.place, name.tag, stream=True, decode=True, auth_config=login))
 
 
 def _explained(message: str, name: Name, *, is_ecr: bool) -> RlbakeError:

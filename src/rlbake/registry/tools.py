@@ -1,4 +1,4 @@
-"""The two programs that do the work. Each is one file, and is fetched once."""
+"""The programs that a push may need. Each is one file, and is fetched once."""
 
 import tempfile
 from contextlib import suppress
@@ -9,11 +9,6 @@ from rlbake.errors import RlbakeError
 from rlbake.paths import tool_cache
 
 _VERSIONS = {"syft": "1.44.0", "oras": "1.2.3"}
-
-
-def fetch_all() -> None:
-    for name in _VERSIONS:
-        program(name)
 
 
 def program(name: str) -> Path:

@@ -17,6 +17,7 @@ _TRANSIENT = re.compile(
     r"|broken pipe|closed network connection|temporary failure|blob upload unknown",
     re.IGNORECASE,
 )
+_DENIAL = re.compile("denied|unauthorized|forbidden|authentication required|no basic auth|credential not found", re.I)
 _DONE = ("Pushed", "Pull complete")
 _THERE_ALREADY = ("Layer already exists", "Already exists", "Mounted from")
 
@@ -24,34 +25,46 @@ Events = Iterable[Mapping[str, Any]]
 
 
 class TransferError(Exception):
-    """Its message is the daemon's."""
+    """Its message is the daemon's, or oras's."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    digest: str
+    layers_moved: int
+    layers_present: int
 
 
 @dataclass
-class Transferred:
-    digest: str | None = None
+class _Seen:
+    digest: str = ""
     moved: set[str] = field(default_factory=set)
     there_already: set[str] = field(default_factory=set)
 
 
-def follow(start: Callable[[], Events]) -> Transferred:
-    result = Transferred()
+def follow(start: Callable[[], Events]) -> Sent:
+    result = _Seen()
+    retrying(lambda: _read(start, result))
+    return Sent(result.digest, len(result.moved), len(result.there_already))
+
+
+def retrying(attempt: Callable[[], None]) -> None:
     for pause in _PAUSES:
         try:
-            return _read(start, result)
+            return attempt()
         except TransferError as error:
             if not _TRANSIENT.search(str(error)) or is_denial(str(error)):
                 raise
             say(f"Trying again in {pause} s, after: {error}", "yellow")
             time.sleep(pause)
-    return _read(start, result)
+    return attempt()
 
 
 def is_denial(message: str) -> bool:
-    return bool(re.search(r"denied|unauthorized|forbidden|authentication required|no basic auth", message, re.I))
+    return bool(_DENIAL.search(message))
 
 
-def _read(start: Callable[[], Events], result: Transferred) -> Transferred:
+def _read(start: Callable[[], Events], result: _Seen) -> None:
     """The daemon answers 200 at once, so a failure comes as an error event, or as a stream that ends early."""
     bars: dict[str, TaskID] = {}
     columns = (TextColumn("{task.description}"), BarColumn(), DownloadColumn())
@@ -76,4 +89,3 @@ def _read(start: Callable[[], Events], result: Transferred) -> Transferred:
             raise TransferError(error.explanation) from error
     if not result.digest:
         raise TransferError("unexpected EOF: the daemon reported no digest")
-    return result

@@ -12,6 +12,7 @@ from rlbake import daemon
 from rlbake.console import say
 from rlbake.errors import BadInputError, RlbakeError
 from rlbake.image import reference, targets
+from rlbake.registry import zstd
 from rlbake.registry.ecr import Ecr
 from rlbake.registry.names import Name
 
@@ -39,7 +40,7 @@ def launchable(given: str, *, must_be_pushed: bool, suits: Callable[[Name], bool
     image = _local(str(name))
     if image:
         reference.require_rlboot(image, given)
-    pushed = [Name.parse(text) for text in image.attrs.get("RepoDigests") or []] if image else []
+    pushed = [*zstd.noted(image), *map(Name.parse, image.attrs.get("RepoDigests") or [])] if image else []
     # The containerd image store lists a digest under every local name too, pushed or not.
     pushed = [each for each in pushed if each.host or "/" in each.repository]
     pushed = [each for each in pushed if each.place == name.place or (not name.host and each.host and suits(each))]

@@ -16,7 +16,7 @@ from docker.types import LogConfig
 
 from rlbake.daemon import PLATFORM
 from rlbake.errors import RlbakeError
-from rlbake.registry.sbom import tools
+from rlbake.registry import tools
 
 _FOLDER = "/.rlbake-sbom"
 _LOCKS = "/opt/rlbake/locks"
