@@ -31,6 +31,7 @@ from rlboot.specs.report import Phases, Report
 from rlboot.specs.settings import ON, SHUTDOWN_SECONDS, Settings
 from rlboot.specs.verdict import DEADLINE, Outcome, Verdict, VerdictError
 from rlboot.system import gpus, network, resources
+from rlboot.system.fork_server import ForkServer
 from rlboot.system.processes import Processes
 from rlboot.system.scripts import script_in, script_text
 from rlboot.system.signals import Signals
@@ -70,6 +71,10 @@ class Node:
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
         self.alarms = Alarms(is_rehearsal=settings.rehearse)
         self.has_run_setup = False
+
+    @cached_property
+    def fork_server(self) -> ForkServer:
+        return ForkServer(self.processes)
 
     async def find_gpus(self) -> None:
         """Once. A GPU that has gone by a later attempt then fails its test."""

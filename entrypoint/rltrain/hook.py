@@ -14,6 +14,7 @@ TRL_MODULES = ("trl.scripts.grpo", "rltrain.trl.grpo", "trl_launch.grpo")
 _RUNTIME_ENV_HOOK = "rltrain.script.workers.runtime_env"
 # Each is imported straight after the module whose registry it adds to.
 _PLUG_INS = {"verl.trainer.ppo.v1": "rltrain.verl.notice.current", "transformers.trainer": "rltrain.trl.callbacks"}
+_RAYS_WORKERS = ("/ray/_private/workers/setup_worker.py", "/ray/_private/workers/default_worker.py")
 _DASHBOARD = "rltrain.script.dashboard://head"
 
 
@@ -36,6 +37,19 @@ def intercept() -> None:
     if "RLBOOT_EVENTS" in os.environ and LAUNCHED not in os.environ and (trainer := _trainer(program)):
         launcher = [sys.executable, "-m", "rltrain.launcher", trainer, str(own), *words]
         os.execve(sys.executable, launcher, {**os.environ, LAUNCHED: "1"})
+    if address := os.environ.get("RLBOOT_FORK_SOCKET"):
+        _ask_for_a_fork(address, words[1:] if own > 1 and words[0] == "-u" else words)
+
+
+def _ask_for_a_fork(address: str, words: list[str]) -> None:
+    """Only for verl's own main and its workers. Other code may set variables before it imports, which a fork cannot."""
+    is_the_driver = words[:2] == ["-m", "verl.trainer.main_ppo"] and LAUNCHED in os.environ
+    if is_the_driver or words[0].endswith(_RAYS_WORKERS):
+        from rltrain.forks import stub
+
+        # Ray's first program has the worker's variables in an argument, and only sets them and starts the second.
+        if is_the_driver or stub.FORKED_DRIVER in os.environ or any(stub.FORKED_DRIVER in word for word in words):
+            stub.hand_over(address, words)
 
 
 class _PlugIns:

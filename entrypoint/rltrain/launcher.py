@@ -3,7 +3,6 @@
 The first N words start the trainer, and the rest are its arguments.
 """
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -16,9 +15,11 @@ from rlboot.specs import check
 from rlboot.specs.events import Checked, Exited, Listening, NotExported, Started, emit
 from rlboot.specs.findings import PROBLEM, refusal
 from rlboot.specs.verdict import Outcome
-from rlboot.system.processes import shell_exit_code
+from rlboot.system import fork_server
+from rlboot.system.processes import end_with_the_parent, shell_exit_code
 from rlboot.util.console import say_now
 from rlboot.util.redaction import redacted
+from rltrain.forks.stub import PASSED_ON
 from rltrain.plan import Plan, Planner
 from rltrain.trl.planner import TrlPlanner
 from rltrain.verl.planner import VerlPlanner
@@ -26,15 +27,14 @@ from rltrain.verl.sft.planner import SftPlanner
 
 PLANNERS: dict[str, Planner] = {"verl": VerlPlanner(), "verl-sft": SftPlanner(), "trl": TrlPlanner()}
 
-_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_PR_SET_PDEATHSIG = 1
-
 
 def main(planner: Planner, program: list[str], arguments: list[str]) -> int:
     if planner.only_prints(arguments):
         return 0 if "RLBOOT_CHECK" in os.environ else _train([*program, *arguments], os.environ)
     emit(Started(os.getpid()))
     env = dict(os.environ)  # before Ray, which a planner may connect to, adds its own
+    if any(word.partition("=")[2].startswith(("/dev/fd/", "/proc/self/")) for word in arguments):
+        env.pop(fork_server.VARIABLE, None)  # a fork has only the three standard streams
     plan = prepare(planner, program[-1], arguments)
     if (exit_code := announce(plan)) is None:
         if plan.watch:
@@ -68,7 +68,7 @@ def announce(plan: Plan) -> int | None:
 
 def _train(words: list[str], env: Mapping[str, str]) -> int:
     trainer = subprocess.Popen([sys.executable, *words], env=env, close_fds=False, preexec_fn=_follow_the_launcher)
-    heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda number, _frame: trainer.send_signal(number)) for number in heeded}
     code = trainer.wait()
     for number, handler in before.items():
@@ -79,7 +79,7 @@ def _train(words: list[str], env: Mapping[str, str]) -> int:
 def _follow_the_launcher() -> None:
     """A signal to the script's process group reaches the trainer once, by way of the launcher. So does SIGKILL."""
     os.setpgid(0, 0)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    end_with_the_parent()
 
 
 def export(plan: Plan) -> int:

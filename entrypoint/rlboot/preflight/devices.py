@@ -12,6 +12,7 @@ from rlboot.specs.facts import Facts
 from rlboot.specs.findings import problem
 from rlboot.specs.verdict import VerdictError
 from rlboot.state import Attempt, Node
+from rlboot.system import fork_server
 from rlboot.system.network import endpoint
 from rlboot.system.processes import TIMED_OUT, describe_exit, last_lines
 from rlboot.trainers.base import text_of
@@ -49,6 +50,9 @@ async def test_in_ray(attempt: Attempt) -> None:
     if tests := _wanted(node, ranks):
         arguments = (str(len(members)), _device(node), "gpu" if is_thorough else "node", *tests)
         reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
+        if not _has_passed(reply) and attempt.env.pop(fork_server.VARIABLE, ""):
+            say("warning: the device tests failed with the fork server. Trying them, and then the job, without it.")
+            reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         say(judge(reply, tests, members))
 
 
@@ -85,6 +89,10 @@ def _wanted(node: Node, ranks: int) -> list[str]:
 
 def _device(node: Node) -> str:
     return "cpu" if node.settings.rehearse else "cuda"
+
+
+def _has_passed(reply: probes.Reply) -> bool:
+    return isinstance(reply.answer, dict) and "speed" in reply.answer
 
 
 def judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) -> str:

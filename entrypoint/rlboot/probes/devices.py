@@ -6,6 +6,7 @@ DEVICE is `cuda` or `cpu`. The tests are `gpu-test` and `all-reduce`. The answer
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -55,7 +56,9 @@ def run_tests(testers: list[tuple[Any, str]], tests: list[str]) -> dict[str, str
 
 
 def main(nodes: int, device: str, unit: str, tests: list[str]) -> None:
-    ray.init(log_to_driver=False)
+    # With a fork server, the actors are forked as the trainer's will be.
+    forked = {"env_vars": {"RLBOOT_FORKED_DRIVER": str(Path.cwd())}} if "RLBOOT_FORK_SOCKET" in os.environ else None
+    ray.init(log_to_driver=False, runtime_env=forked)
     while len(living := [node for node in ray.nodes() if node["Alive"]]) < nodes:
         time.sleep(_POLL_SECONDS)
     testers = []

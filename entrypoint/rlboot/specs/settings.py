@@ -152,6 +152,12 @@ class Settings:
     )
     model_dir: Path = _setting(folders.MODEL, Path, "The folder for the trained model, on the head.")
     rehearse: bool = _setting(False, _switch, "1 runs the job on CPUs.", shown="0")
+    fork_server: bool | None = _setting(
+        None,
+        _switch,
+        "1 forks verl's processes from one on each node that has done their imports. The head's value counts.",
+        shown="1 in a rehearsal of verl, else 0",
+    )
     skip: frozenset[str] = _setting(frozenset(), _names, "Checks to skip, with commas between.", shown="none")
     traceback: bool = _setting(False, _switch, "1 shows where each of rlboot's errors was raised.", shown="0")
     dashboard: str | None = _setting(

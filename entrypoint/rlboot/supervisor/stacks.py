@@ -22,7 +22,8 @@ _LONGEST_DUMP = LARGEST_MESSAGE * 2 // 5
 
 
 async def dump(attempt: Attempt) -> str:
-    titles = {each: each.title for each in attempt.node.processes.descendants() if not ray_traces.is_rays_own(each)}
+    processes = attempt.node.processes.descendants()
+    titles = {each: each.title for each in processes if not (each.is_a_stub or ray_traces.is_rays_own(each))}
     stacks = {process: _kernel_view(process) for process in titles}
     slots, hook_file = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
 

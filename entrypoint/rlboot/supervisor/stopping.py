@@ -30,7 +30,8 @@ class Work:
     launchers: Collection[Process] = ()
 
     def only_starts_others(self, process: Process) -> bool:
-        return process in self.launchers or any(Path(word).name in _TORCHRUN for word in process.words[:3])
+        is_torchrun = any(Path(word).name in _TORCHRUN for word in process.words[:3])
+        return is_torchrun or process.is_a_stub or process in self.launchers
 
     def children_of(self, process: Process) -> list[Process]:
         return [each for each in self.processes if each.parent == process.pid]

@@ -19,7 +19,7 @@ from rlboot.util.lines import plain
 from rlboot.util.redaction import redacted
 
 TIMED_OUT = 124  # as `timeout` has it
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_SECONDS = 0.02
 _SECONDS_AFTER_KILL = 5  # a process stuck in a driver call cannot die, and must not hold the node
 _OUTPUT_KEPT = 64 * 1024
@@ -58,7 +58,7 @@ class Processes:
         self._exits: dict[int, asyncio.Future[int]] = {}
         self._started: dict[int, subprocess.Popen[bytes]] = {}
         # A shell that execs rlboot leaves it its background children, which are not ours to end.
-        self._inherited = {process.pid for process in procfs.living() if process.parent == os.getpid()}
+        self._spared = {process.pid for process in procfs.living() if process.parent == os.getpid()}
         # Orphans come to PID 1. Ask for the same under a launcher that keeps PID 1 for itself.
         with suppress(AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -108,6 +108,10 @@ class Processes:
         others = self._sessions - {session}
         return [process for process in self._children(procfs.living()) if process.session not in others]
 
+    def spare(self, pid: int) -> None:
+        """Leave that child out of `descendants`, and so out of `end`."""
+        self._spared.add(pid)
+
     def claim_orphans(self) -> None:
         """Take all that is running now as rlboot's own, so that `roots_of` gives none of it to a later child."""
         self._sessions.update(process.session for process in self.descendants())
@@ -127,7 +131,7 @@ class Processes:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _children(self, among: Iterable[Process]) -> list[Process]:
-        return [process for process in among if process.parent == os.getpid() and process.pid not in self._inherited]
+        return [process for process in among if process.parent == os.getpid() and process.pid not in self._spared]
 
     def reap(self) -> None:
         """SIGCHLD calls this. So may whoever needs `reaped` to be up to date."""
@@ -142,6 +146,10 @@ class Processes:
                     self.reaped.append(Reaped(process, shell_exit_code(code), now))
                 if (waiter := self._exits.pop(pid, None)) and not waiter.done():
                     waiter.set_result(shell_exit_code(code))
+
+
+def end_with_the_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def shell_exit_code(returncode: int) -> int:

@@ -6,11 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
 SHELLS = ("bash", "sh", "dash", "zsh")
+_STUB = "stub:"  # the name of a process that stands in for a fork, before that one's pid
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -49,6 +50,10 @@ class Process:
         return Path(self.words[0]).name in SHELLS
 
     @property
+    def is_a_stub(self) -> bool:
+        return self.name.startswith(_STUB)
+
+    @property
     def is_python(self) -> bool:
         return Path(self.descriptor_target("exe")).name.startswith("python")
 
@@ -79,8 +84,11 @@ class Process:
 
 
 def living() -> list[Process]:
+    """A process of the fork server's counts as its stub's child."""
     found = (read(int(folder.name)) for folder in Path("/proc").glob("[0-9]*"))
-    return [process for process in found if process and not process.has_exited]
+    alive = [process for process in found if process and not process.has_exited]
+    stubs = {process.name: process.pid for process in alive if process.is_a_stub}
+    return [replace(each, parent=stub) if (stub := stubs.get(f"{_STUB}{each.pid}")) else each for each in alive]
 
 
 def read(pid: int) -> Process | None:

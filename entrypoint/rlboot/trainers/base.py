@@ -68,6 +68,10 @@ class Trainer(Protocol):
     def rehearsal_env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {}
 
+    def preloads(self, *, is_rehearsal: bool) -> Sequence[str]:
+        """The modules for the fork server to import."""
+        return ()
+
     def smoke_command(self, gpus: int, *, is_simulated: bool) -> list[str]:
         """Train on the tiny task: two large steps and a save on that many GPUs, or with none, until it is learned."""
         return []

@@ -68,6 +68,21 @@ _ON_A_SIMULATOR = (
     "actor_rollout_ref.rollout.enforce_eager=True",
     "++actor_rollout_ref.rollout.engine_kwargs.sglang={disable_overlap_schedule:true,disable_piecewise_cuda_graph:true}",
 )
+# On GPUs, verl and the engines ask for the device as they are imported. These do not.
+_SAFE_TO_PRELOAD = (
+    "ray._private.workers.default_worker",
+    "torch._dynamo",
+    "torch.distributed.fsdp",
+    "torch.distributed.tensor",
+    "torchdata.stateful_dataloader",
+    "tensordict",
+    "datasets",
+    "transformers.modeling_utils",
+    "transformers.processing_utils",
+    "peft",
+    "hydra",
+)
+_OF_A_REHEARSAL = ("verl.trainer.ppo.v1", "verl.trainer.constants_ppo", "rltrain.verl.cpu.rollout")
 _LEAST_AGREEMENT = 0.8  # the same weights give nearly 1, and others about 0
 
 
@@ -107,8 +122,12 @@ class Verl(Trainer):
             "VERL_DISABLE_FLASH_ATTN_CE": "1",  # that loss is a GPU kernel
             "TORCHDYNAMO_DISABLE": "1",  # compiling would take longer than the whole rehearsal
             "TQ_NUM_THREADS": "1",
+            "VLLM_LOGGING_LEVEL": "WARN",  # as verl gives its workers, which could otherwise not be forked
             "WANDB_MODE": "disabled",
         }
+
+    def preloads(self, *, is_rehearsal: bool) -> Sequence[str]:
+        return (*_OF_A_REHEARSAL * is_rehearsal, *_SAFE_TO_PRELOAD)
 
     def smoke_command(self, gpus: int, *, is_simulated: bool) -> list[str]:
         recipe = ["grpo.sh", "trainer.resume_mode=disable", "trainer.test_freq=-1"]

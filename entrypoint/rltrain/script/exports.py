@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlboot.specs.script import Start
+from rltrain.forks.stub import STUB
 
 # A script that sets one of these has worked it out for the head.
 _EACH_NODES_OWN = re.compile(
@@ -37,7 +38,7 @@ class Exports:
     def since(cls, start: Start) -> "Exports":
         names = sorted(name for name in {*start.env, *os.environ} if not _NOISE.fullmatch(name))
         changed = [name for name in names if os.environ.get(name) != start.env.get(name)]
-        at_exec = os.fsdecode(Path("/proc/self/environ").read_bytes())
+        at_exec = os.fsdecode(Path("/proc", os.environ.get(STUB, "self"), "environ").read_bytes())
         changed = [name for name in changed if not _LIBRARIES_OWN.fullmatch(name) or f"{name}=" in at_exec]
         withheld = [name for name in changed if _EACH_NODES_OWN.fullmatch(name)]
         values = {name: os.environ.get(name) for name in changed if name not in withheld}

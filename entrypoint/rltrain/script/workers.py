@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlboot.specs.script import Start
+from rltrain.forks.stub import FORKED_DRIVER, STUB
 from rltrain.script import notes
 from rltrain.script.exports import SEARCH_PATHS, Exports
 
@@ -42,7 +43,10 @@ def runtime_env(given: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     folder = None if own.get("working_dir") else exports.folder
     if logging.getLogger("ray").isEnabledFor(logging.INFO):  # the launcher's own connections are quiet
         _announce(values, folder, exports.withheld)
-    if not (values or folder):
+    # The fork server has then seen the script's exports. What a setup hook of the user's will set, nobody knows.
+    if is_forked := STUB in os.environ and not own.get(_SETUP_HOOK):
+        own_variables[FORKED_DRIVER] = str(Path.cwd())
+    if not (values or folder or is_forked):
         return given
 
     early = {name: value for name, value in values.items() if value is not None and _READ_AT_START.fullmatch(name)}

@@ -20,7 +20,7 @@ from rlboot.specs.script import OWN_RAY, Start
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt
 from rlboot.supervisor import Supervisor
-from rlboot.system import network, ray_traces
+from rlboot.system import fork_server, network, ray_traces
 from rlboot.util.console import say
 from rlboot.util.wording import count
 
@@ -32,12 +32,14 @@ class Invitation:
     address: str
     auth_mode: str
     token: str | None
+    preloads: tuple[str, ...] = ()  # for each node's fork server. With none, it has none.
 
 
 _INVITATION = Topic("ray", Invitation)  # head: this is where my Ray will be
 _JOIN = Topic("join", bool)  # head: my Ray is up, so join it
 _READY = Topic("ready", bool)  # worker: my Ray is up, and I am watching it
 _TOKENS_SINCE = [2, 52]
+_SECONDS_FOR_THE_IMPORTS = 600
 
 
 class RayRuntime:
@@ -72,6 +74,7 @@ class RayRuntime:
             address=network.endpoint(node.facts.address, port),
             auth_mode=attempt.env.get("RAY_AUTH_MODE") or "token",
             token=None if node.settings.token or attempt.env.get("RAY_AUTH_TOKEN") else secrets.token_hex(32),
+            preloads=self._preloads(),
         )
         hub.announce(_INVITATION, invitation)
         if node.cluster.nodes != 1 and (version := _ray_without_tokens()):
@@ -82,6 +85,7 @@ class RayRuntime:
             preflight.check(attempt)
             await own_ray
             hub.announce(_JOIN, True)
+            self._start_forking(invitation)
             device_tests = attempt.background(devices.test_in_ray(attempt))
             self._gpus = await self._await_every_node()
             await hub.await_all(_READY)
@@ -92,6 +96,7 @@ class RayRuntime:
         invitation = await channel.hear(_INVITATION)
         with self._attempt.phases.timing("ray"):
             await self._daemons.start_worker(invitation.address, self._prepare(invitation), lambda: channel.hear(_JOIN))
+        self._start_forking(invitation)
         channel.post(_READY, True)
         say(f"Ray is up on {self._node.facts.address}. The job's output is in the head's log.")
 
@@ -102,11 +107,25 @@ class RayRuntime:
         attempt.env |= {"RAY_ADDRESS": invitation.address, "RAY_AUTH_MODE": invitation.auth_mode}
         if token := invitation.token or (own_token and derive(own_token, "ray")):
             attempt.env["RAY_AUTH_TOKEN"] = token
+        if invitation.preloads:
+            attempt.env[fork_server.VARIABLE] = self._node.fork_server.address
+            attempt.env.setdefault("RAY_worker_register_timeout_seconds", str(_SECONDS_FOR_THE_IMPORTS))
         options = fixes.apply(attempt)
         # Unless it finds this file, Ray asks the clouds' metadata services where it runs.
         with suppress(OSError), Path(attempt.env.get("HOME", "/"), "ray_bootstrap_config.yaml").open("x") as file:
             file.write("{}\n")
         return [f"--num-gpus={self._node.facts.ray_gpus}", *options]
+
+    def _preloads(self) -> tuple[str, ...]:
+        trainer, settings = self._node.trainer, self._node.settings
+        is_usual = settings.rehearse and trainer.is_started_by(self._attempt.job)
+        is_wanted = is_usual if settings.fork_server is None else settings.fork_server
+        return tuple(trainer.preloads(is_rehearsal=settings.rehearse)) if is_wanted else ()
+
+    def _start_forking(self, invitation: Invitation) -> None:
+        """After Ray, whose start times out if it must share a few cores with the imports."""
+        if invitation.preloads:
+            self._node.fork_server.start(invitation.preloads, self._attempt.env)
 
     async def _await_every_node(self) -> list[int]:
         """Wait until Ray itself counts every node and GPU. Returns each node's GPUs."""

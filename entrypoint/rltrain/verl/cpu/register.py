@@ -1,6 +1,7 @@
 """Hook the CPU platform, engines and rollout into verl's registries."""
 
 import importlib
+import sys
 from pathlib import Path
 
 import verl
@@ -19,7 +20,8 @@ def _register() -> None:
     RolloutReplicaRegistry.register("cpu", lambda: importlib.import_module("rltrain.verl.cpu.rollout").CpuReplica)
     _ROLLOUT_REGISTRY["cpu", "async"] = "rltrain.verl.cpu.rollout.WeightSender"  # verl has no public way to add one
 
-    if is_training_worker():  # no other process needs the engines, which take seconds to import
+    is_the_fork_server = "rltrain.forks.server" in sys.modules
+    if is_the_fork_server or is_training_worker():  # no other process needs the engines, which take seconds to import
         importlib.import_module("rltrain.verl.cpu.engines")
 
 
