@@ -69,7 +69,7 @@ def measure(runs: int) -> Iterator[Row]:
             exits.setdefault((launcher, then), []).append(last_exit)
 
     what, rival = f"{_NODES} `slim` nodes, first `docker run` to the job's first line", "`ray symmetric-run`"
-    yield Row(what, "s", starts[_rlboot], "bare `ray start`", starts[_bare_ray], Target(1.1, is_ratio=True))
+    yield Row(what, "s", starts[_rlboot], "bare `ray start`", starts[_bare_ray], Target(1, is_ratio=True))
     yield Row("The same", "s", starts[_rlboot], rival, starts[_symmetric_run], Target(0.7, is_ratio=True))
     for then, event, limit in (("end", "The job's end", 3), ("kill", "A killed node", 5)):
         what = f"{event} to the last container's exit"

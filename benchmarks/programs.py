@@ -9,10 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from rlbake import daemon
 from rlbake.errors import RlbakeError
 from rlbake.process import call
 
 RLBAKE = (sys.executable, "-m", "rlbake", f"--config={os.devnull}")
+NO_FORKS = "--env=RLBOOT_FORK_SERVER=0"
+_MEMORY = ("rss", "anon", "shmem")  # the first in cgroup v1, and the second in v2
 
 
 def run(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
@@ -70,6 +73,18 @@ class Nodes:
                     return time.time(), line.partition(marker)[2]
         details = run("docker", "logs", self.names[0])
         raise RlbakeError(f"The head did not print {marker!r}.", "Correct the error above.", details=details)
+
+    def peak_memory(self) -> float:
+        """Until the head exits: the most GB that all nodes' processes and shared memory held at once."""
+        api, peak = daemon.connect().api, 0
+        while api.inspect_container(self.names[0])["State"]["Running"]:
+            memories = [api.stats(name, stream=False, one_shot=True)["memory_stats"] for name in self.names]
+            peak = max(peak, sum(each.get("stats", {}).get(key, 0) for each in memories for key in _MEMORY))
+            time.sleep(0.5)
+        if code := api.inspect_container(self.names[0])["State"]["ExitCode"]:
+            details = run("docker", "logs", self.names[0])
+            raise RlbakeError(f"The job exited with {code}.", "Correct the error above.", details=details)
+        return peak / 1e9
 
     def have_ended(self, patience: float) -> bool:
         try:

@@ -59,4 +59,4 @@ def measure(runs: int) -> Iterator[Row]:
     image = programs.built("cuda")
     ours, whole = zip(*((_once(image, in_place=True), _once(image, in_place=False)) for _ in range(runs)), strict=True)
     what = "Rehearsal: from a killed worker to the next step"
-    yield Row(what, "s", ours, "the whole job again", whole, Target(1, is_ratio=True))
+    yield Row(what, "s", ours, "the whole job again", whole, Target(0.7, is_ratio=True))
