@@ -16,5 +16,13 @@ def test_generated_tables_are_current(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    def is_broken(path, anchor):
+        target = page.parent / (path or page.name)
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    assert [link for link in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()) if is_broken(*link)] == []
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
