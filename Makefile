@@ -38,12 +38,10 @@ test-docker: .venv/ready ## clusters of slim containers and one cuda rehearsal
 	@$(NOX) -s test-docker -- $(ARGS)
 
 test: .venv/ready ## test-fast, test-py310 and test-docker
-	@$(NOX) -s lint test-py310
-	@$(NOX) -s test -- $(ARGS)
+	@$(NOX) -s lint test -- $(ARGS)
 
 test-all: .venv/ready ## every test, the long ones too
-	@$(NOX) -s lint test-py310
-	@$(NOX) -s test-all -- $(ARGS)
+	@$(NOX) -s lint test-all -- $(ARGS)
 
 coverage: .venv/ready ## test-fast, with a coverage report in .cov/html/
 	@$(NOX) -s lint coverage -- $(ARGS)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -128,8 +129,12 @@ def test_docker(session: nox.Session) -> None:
 @nox.session
 def test(session: nox.Session) -> None:
     """Run every test except the long ones."""
-    if not session.posargs:  # apart, the fast tests can run in parallel
-        test_fast(session)
+    if not session.posargs:
+        with ThreadPoolExecutor(max_workers=1) as meanwhile:
+            for target in ("slim", "cuda"):  # a build mostly waits. If it fails, the tests that need it say why.
+                meanwhile.submit(subprocess.run, [sys.executable, "-m", "rlbake", "build", target], capture_output=True)
+            test_py310(session)
+            test_fast(session)
     run(session, "rlbake", "doctor")
     run(session, "pytest", "-m", "not long" if session.posargs else "docker and not long", *session.posargs)
 
@@ -137,5 +142,7 @@ def test(session: nox.Session) -> None:
 @nox.session(name="test-all")
 def test_all(session: nox.Session) -> None:
     """Run every test."""
+    if not session.posargs:
+        test(session)
     run(session, "rlbake", "doctor")
-    run(session, "pytest", *session.posargs)
+    run(session, "pytest", *(session.posargs or ["-m", "long"]))
