@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from benchmarks import programs
 from benchmarks.table import Row, Target
@@ -61,7 +61,8 @@ def measure(runs: int, commit: str | None = None) -> Iterator[Row]:
 
 def small_model(runs: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        snapshot_download(_SMALL_MODEL, local_dir=folder, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+        for file in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+            hf_hub_download(_SMALL_MODEL, file, local_dir=folder)
         how = (f"--volume={folder}:/model:ro", "--env=MODEL=/model", programs.built("cuda"))
         peaks = [_once(*how)[-1] for _ in range(runs)]
     yield Row("Rehearsal of SmolLM2-135M: peak memory", "GB", peaks, target=Target(8))

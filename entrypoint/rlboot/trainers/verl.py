@@ -71,7 +71,9 @@ _ON_A_SIMULATOR = (
 # On GPUs, verl and the engines ask for the device as they are imported. These do not.
 _SAFE_TO_PRELOAD = (
     "ray._private.workers.default_worker",
+    "ray._common.pydantic_compat",
     "torch._dynamo",
+    "torch.distributed.checkpoint.state_dict",
     "torch.distributed.fsdp",
     "torch.distributed.tensor",
     "torchdata.stateful_dataloader",
@@ -121,6 +123,7 @@ class Verl(Trainer):
             "VERL_PLATFORM": "cpu",
             "VERL_DISABLE_FLASH_ATTN_CE": "1",  # that loss is a GPU kernel
             "TORCHDYNAMO_DISABLE": "1",  # compiling would take longer than the whole rehearsal
+            "MALLOC_MMAP_THRESHOLD_": str(1 << 20),  # or glibc keeps the memory of freed tensors
             "TQ_NUM_THREADS": "1",
             "VLLM_LOGGING_LEVEL": "WARN",  # as verl gives its workers, which could otherwise not be forked
             "WANDB_MODE": "disabled",

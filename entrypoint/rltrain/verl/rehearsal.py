@@ -1,5 +1,6 @@
 """Shrink a job that was written for many GPUs to run on CPUs. Its data, tokenizer and reward are unchanged."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from rlboot.specs import folders
 from rlboot.specs.findings import NOT_REHEARSED, REHEARSAL, Finding, problem
+from rlboot.system import fork_server
 from rlboot.system.resources import memory_limit
 from rltrain.verl import backends, datasets, scratch, stand_in
 from rltrain.verl.backends.fsdp import ENGINES, Fsdp
@@ -17,7 +19,8 @@ from rltrain.verl.run import MODELS, VerlRun
 _MAX_STEPS, _STEPS = 20, 2
 _MAX_PARAMETERS = 500_000_000  # beyond this a step takes many minutes
 # Fitted to a rehearsal's measured peak: on each node, verl's processes, and copies of the weights for the rollout.
-_BYTES_PER_NODE, _BYTES_PER_COPIED_PARAMETER, _BYTES_PER_TRAINED_PARAMETER = 5e9, 12, 20
+_BYTES_PER_NODE, _BYTES_PER_FORKING_NODE = 3.6e9, 1.6e9
+_BYTES_PER_COPIED_PARAMETER, _BYTES_PER_TRAINED_PARAMETER = 7, 20
 
 _ON_CPUS = {
     "trainer.device": "cpu",
@@ -208,8 +211,10 @@ def _models(run: VerlRun, nodes: Nodes) -> Iterator[Finding]:
         yield problem(message, stand_in.WHAT_IT_NEEDS, "missing-file")
         return
     sizes = [model.parameters or 0 for model in found.values()]
+    surely_forks = fork_server.VARIABLE in os.environ and _is_a_recipe(run)  # a script's exports may rule it out
+    processes = _BYTES_PER_FORKING_NODE if surely_forks else _BYTES_PER_NODE
+    on_each_node = processes + _BYTES_PER_COPIED_PARAMETER * sizes[0]
     # This assumes that all the nodes are on this machine, as they usually are.
-    on_each_node = _BYTES_PER_NODE + _BYTES_PER_COPIED_PARAMETER * sizes[0]
     needed = len(nodes.all) * on_each_node + _BYTES_PER_TRAINED_PARAMETER * sum(sizes)
     is_too_large = max(sizes) > _MAX_PARAMETERS or (needed > memory_limit() and max(sizes) > 10_000_000)
     made: dict[str, Path] = {}

@@ -27,14 +27,21 @@ class Server:
             model_config.hf_config, attn_implementation="sdpa", dtype=torch.float32
         ).eval()
         self._model.config.use_cache = True
+        self._weights = self._model.state_dict()
+        self._loaded: set[str] = set()
         self._max_tokens = config.response_length
         self._stop_tokens = frozenset() if config.ignore_eos else _end_tokens(model_config)
         self._step: int | None = None
         self._waiting: dict[Sampling, list[tuple[list[int], asyncio.Future[Response]]]] = {}
 
-    async def load_weights(self, weights: Mapping[str, Any], step: int | None) -> None:
-        self._model.load_state_dict(weights)
-        self._step = step
+    async def load_weight(self, name: str, tensor: Any) -> None:
+        self._weights[name].copy_(tensor)
+        self._loaded.add(name)
+
+    async def finish_loading(self, step: int | None) -> None:
+        if missing := self._weights.keys() - self._loaded:
+            raise KeyError(f"The trainer did not send {sorted(missing)}")
+        self._step, self._loaded = step, set()
 
     async def generate(self, prompt_ids: list[int], sampling_params: Mapping[str, Any], **_unused: object) -> Any:
         how = Sampling.from_verl(sampling_params, self._max_tokens, self._stop_tokens)
@@ -95,11 +102,13 @@ class WeightSender(BaseRollout):
 
 
 async def load_into(replicas: Iterable[int], weights: Iterable[tuple[str, Any]], step: int | None) -> None:
-    # Each tensor is gathered from all ranks as it is read, so every rank must read them all.
-    gathered = {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights}
-    for replica in replicas:
-        server = await asyncio.to_thread(ray.get_actor, _server_name(replica))
-        await server.load_weights.remote(gathered, step)
+    """One tensor at a time, to save memory. Each is gathered from all ranks as it is read, so every rank reads all."""
+    servers = [await asyncio.to_thread(ray.get_actor, _server_name(replica)) for replica in replicas]
+    for name, tensor in weights:
+        for server in servers:
+            await server.load_weight.remote(name, tensor.detach().to("cpu", copy=True))
+    for server in servers:
+        await server.finish_loading.remote(step)
 
 
 def _server_name(replica: int) -> str:

@@ -4,6 +4,7 @@ They take the places of verl's own, since it treats any name but `sync` as async
 """
 
 import copy
+import os
 from typing import Any
 
 import transfer_queue
@@ -111,7 +112,15 @@ class AtOnce(AtTheStepsEnd):
         return None if self.local_trigger_step else self.listener
 
 
+class Rehearsing(Trainer):
+    def on_train_begin(self) -> None:
+        super().on_train_begin()
+        self.replay_buffer.poll_interval = 0.2  # verl's 2 s, which no setting changes, outlasts a tiny rollout
+
+
 if verl.__version__ == SUPPORTED_VERSION:
     for mode, own in TRAINER_REGISTRY.items():
         bases = (WithALogbook, AtOnce if mode == "sync" else AtTheStepsEnd, own)
+        if os.environ.get("RLBOOT_REHEARSE") == "1":
+            bases = (Rehearsing, *bases)
         TRAINER_REGISTRY[mode] = type(own.__name__, bases, {})
