@@ -56,6 +56,10 @@ class Backlog:
         await self._catch_up()
         return self._explainer.diagnosis()
 
+    async def last_line(self) -> str:
+        await self._catch_up()
+        return self._explainer.last_line()
+
     async def _catch_up(self) -> None:
         for _ in range(len(self._stored)):  # a stray child may print for ever
             if self._stored:

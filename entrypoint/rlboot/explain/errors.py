@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rlboot.explain import suspects, tracebacks
 from rlboot.explain.kinds import Kind
+from rlboot.explain.matching import excerpt
 
 _FRAME = b'.py", line '
 PHRASES = suspects.PHRASES | {_FRAME}
@@ -50,6 +51,11 @@ class Errors:
         for line in (line for error in errors for line in tracebacks.quote(error.before, error.onward)):
             lines.setdefault(tracebacks.without_prefix(line), line)
         return "\n".join(lines.values())
+
+    def last_line(self) -> str:
+        """Unless it is a step's."""
+        line = self._tail.rstrip().rpartition(b"\n")[2]
+        return "" if any(phrase in line.lower() for phrase in self._at_progress) else excerpt(b"", line)
 
     def _search(self, text: bytes, present: set[bytes]) -> None:
         start = 0

@@ -100,6 +100,9 @@ class Explainer:
             return replace(found, evidence="\n".join([*lines, found.evidence]))
         return found
 
+    def last_line(self) -> str:
+        return self._errors.last_line()
+
     def _best_finding(self) -> Explanation | None:
         crashed = self._context.intersection(_CRASHED)
         for priority, finding in sorted(self._findings.items(), key=lambda item: (item[1].is_survived, item[0])):

@@ -110,6 +110,20 @@ def test_a_failed_jobs_verdict_has_the_first_error_and_no_cause(tmp_path):
     assert "The cause is unknown." in report["message"]
 
 
+@pytest.mark.parametrize(
+    ("ending", "quoted"),
+    [
+        ("echo 'Set DATA to the one to use.' >&2; echo; exit 64", "Set DATA to the one to use."),
+        ("echo 'step:1 - critic/score/mean:0.5'; exit 1", ""),
+        ("kill -KILL $$", ""),
+    ],
+)
+def test_a_job_that_gives_up_with_no_error_is_quoted_by_its_last_line(tmp_path, ending, quoted):
+    (tmp_path / "job.sh").write_text(f"echo starting\n{ending}")
+    with Nodes(tmp_path) as nodes:
+        assert nodes.start("bash job.sh").report["evidence"] == quoted
+
+
 def test_nccls_own_warning_comes_before_its_vague_exception_and_before_no_other():
     warning = "a:1:1 [0] NCCL WARN Cuda failure 1 'invalid argument'"
     vague = "RuntimeError: NCCL error: unhandled cuda error (run with NCCL_DEBUG=INFO for details)"

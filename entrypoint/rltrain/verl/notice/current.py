@@ -120,7 +120,6 @@ class Rehearsing(Trainer):
 
 if verl.__version__ == SUPPORTED_VERSION:
     for mode, own in TRAINER_REGISTRY.items():
-        bases = (WithALogbook, AtOnce if mode == "sync" else AtTheStepsEnd, own)
-        if os.environ.get("RLBOOT_REHEARSE") == "1":
-            bases = (Rehearsing, *bases)
+        rehearsing = [Rehearsing] * (os.environ.get("RLBOOT_REHEARSE") == "1")
+        bases = (*rehearsing, WithALogbook, AtOnce if mode == "sync" else AtTheStepsEnd, own)
         TRAINER_REGISTRY[mode] = type(own.__name__, bases, {})
