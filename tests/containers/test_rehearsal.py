@@ -73,6 +73,14 @@ def test_against_the_real_libraries(cuda, file):
 
 
 @pytest.mark.long
+def test_fsdp_trains_in_place_of_megatron_and_says_so(cuda, tmp_path):
+    report = rehearse(tmp_path, "-e", "BACKEND=megatron", "--", "grpo.sh", "trainer.total_training_steps=2")
+    assert len(report["metrics"]) == 2
+    assert "FSDP trains in its place" in heads_log(tmp_path)
+    assert "Megatron" in report["message"]
+
+
+@pytest.mark.long
 def test_a_baked_model_and_data_rehearse_offline_with_the_users_own_verl(cuda, tag, tmp_path):
     fork = packages.unpack_source("verl==0.9.1", tmp_path)
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m release"):
