@@ -19,6 +19,7 @@ from rlboot.system import uploads
 from rlboot.util.console import say_now
 from rlboot.util.files import save, save_or_warn
 from rltrain.mirror import handover
+from rltrain.trl import manifest
 
 _TRIAL = ".rlboot-trial"
 
@@ -40,7 +41,7 @@ class MarkComplete(transformers.TrainerCallback):
         """Every rank calls this when it has written its own files, which may lie on its own node's disk."""
         step = Path(args.output_dir, f"checkpoint-{state.global_step}")
         gather_object([None])  # a barrier
-        sizes = {name: size for seen in gather_object([_sizes(step)]) for name, size in seen.items()}
+        sizes = {name: size for seen in gather_object([manifest.sizes_in(step)]) for name, size in seen.items()}
         if args.local_process_index == 0:
             save(
                 step / MANIFEST,
@@ -58,7 +59,7 @@ class MarkComplete(transformers.TrainerCallback):
         """Every rank calls this, and one on each node speaks for its disk and its uploader."""
         own = []
         if args.local_process_index == 0:
-            files = {**_sizes(step), MANIFEST: 0}
+            files = {**manifest.sizes_in(step), MANIFEST: 0}
             own = [(args.process_index, files, handover.is_busy(), has_notice(), str(time.time_ns()))]
         ranks, holdings, busy, noticed, stamps = zip(*gather_object(own), strict=True)
         if any(busy) and not (is_last or any(noticed)):
@@ -90,7 +91,7 @@ def _remove(unwanted: list[Path], state: Any) -> None:
 def last_complete(args: Any) -> str | None:
     """Every rank calls this, and gets the same answer."""
     folder = Path(args.output_dir)
-    views = gather_object([{step.name: _manifest(step) for step in steps(folder)}])
+    views = gather_object([{step.name: manifest.if_complete(step) for step in steps(folder)}])
     names = sorted({name for view in views for name in view}, key=lambda name: -int(name.partition("-")[2]))
     complete = next((name for name in names if all(view.get(name) for view in views)), None)
     if complete is None and (len(names) > 1 or any(any(view.values()) for view in views)):
@@ -123,21 +124,6 @@ def warn_if_a_node_takes_them_along(args: Any) -> None:
         (folder / _TRIAL).unlink(missing_ok=True)
         if len(set(seen)) > 1:
             say_now(str(handover.goes_with_its_node(folder)))
-
-
-def _sizes(step: Path) -> dict[str, int]:
-    files = [path for path in uploads.files(step) if path.name != MANIFEST]
-    return {str(path.relative_to(step)): path.stat().st_size for path in files}
-
-
-def _manifest(step: Path) -> dict[str, Any] | None:
-    """Who saved the step, if it is complete on this node."""
-    with suppress(OSError, ValueError):
-        manifest: dict[str, Any] = json.loads((step / MANIFEST).read_text())
-        # Earlier releases listed the markers too.
-        sizes = {name: size for name, size in manifest.pop("sizes").items() if not uploads.is_marker(name)}
-        return manifest if sizes.items() <= _sizes(step).items() else None
-    return None
 
 
 def _is_rehearsal() -> bool:

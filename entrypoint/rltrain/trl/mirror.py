@@ -1,14 +1,13 @@
 """Bring back the recipe's last checkpoint from RLBOOT_CHECKPOINT_URI. Each node of its trainer needs all the files."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from rlboot.specs.findings import Finding
-from rlboot.specs.trl_checkpoints import MANIFEST, steps
+from rlboot.specs.trl_checkpoints import steps
 from rltrain.mirror import handover
 from rltrain.trl.flags import Flags
+from rltrain.trl.manifest import if_complete
 
 
 def restore(uri: str, flags: Flags, *, is_the_recipe: bool) -> Iterator[Finding]:
@@ -24,12 +23,5 @@ def restore(uri: str, flags: Flags, *, is_the_recipe: bool) -> Iterator[Finding]
         return Store(uri).download(step.prefix, manifest.files, folder / step.name)
 
     folder = Path(flags.text("output_dir")).absolute()
-    on_disk = next((int(step.name.partition("-")[2]) for step in steps(folder) if _is_complete(step)), 0)
+    on_disk = next((int(step.name.partition("-")[2]) for step in steps(folder) if if_complete(step)), 0)
     yield from last_complete(uri, folder, on_disk, download)
-
-
-def _is_complete(step: Path) -> bool:
-    with suppress(OSError, ValueError, LookupError):
-        sizes = json.loads((step / MANIFEST).read_bytes())["sizes"]
-        return all((step / name).stat().st_size == size for name, size in sizes.items())
-    return False
