@@ -23,7 +23,7 @@ def test_workers_first_with_only_sm_hosts_and_exit_7_is_everyones(slim):
         cluster.await_log(1, "looking for the head")
         cluster.start(0, "python", "-c", job)
         assert cluster.exit_codes() == [7, 7, 7]
-        assert ["nodes: 3 algo-1" in cluster.log(rank) for rank in range(3)] == [True, False, False]
+        assert ["nodes: 3 algo-1" in cluster.log(rank).splitlines() for rank in range(3)] == [True, False, False]
         assert cluster.report(0) == cluster.report(1) == cluster.report(2)
 
 
