@@ -71,6 +71,7 @@ class Node:
         self.saved: Saved | None = None  # the last complete checkpoint of the attempts so far
         self.alarms = Alarms(is_rehearsal=settings.rehearse)
         self.has_run_setup = False
+        self.spare_folders: dict[str, Path] = {}
 
     @cached_property
     def fork_server(self) -> ForkServer:

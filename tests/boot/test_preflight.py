@@ -117,7 +117,7 @@ def test_every_name_means_one_thing():
 @pytest.fixture
 def fix(monkeypatch, tmp_path):
     """Apply one fix to a node, and return its environment and its options for Ray."""
-    notes = []
+    notes, spare_folders = [], {}
     monkeypatch.setattr(fixes, "say", notes.append)
     monkeypatch.setattr(gpu, "ROOT", tmp_path)
     monkeypatch.setattr(host.resources, "memory_limit", lambda: 100_000 * MIB)
@@ -125,7 +125,7 @@ def fix(monkeypatch, tmp_path):
 
     def fix(name, env=None, interface=None, lost_timeout=60, platform="manual", **changes):
         settings = Settings(skip=frozenset(NAMES) - {name}, lost_timeout=lost_timeout)
-        node = SimpleNamespace(settings=settings, image=CUDA, trainer=Verl())
+        node = SimpleNamespace(settings=settings, image=CUDA, trainer=Verl(), spare_folders=spare_folders)
         node.facts = facts(**{"address": "127.0.0.1", "gpus": gpus(), **changes})
         node.cluster = Cluster(2, 0, "head", interface=interface, platform=platform)
         attempt = SimpleNamespace(node=node, env=dict(env or {}))
@@ -163,6 +163,20 @@ def test_a_home_without_room_is_replaced_and_its_files_are_still_found(fix, smal
     spare = Path(fix("home", {"HOME": str(small_home[0])})[0]["HOME"])
     assert not (spare / ".cache").resolve().is_relative_to(small_home[0])
     assert [(spare / name).read_text() for name in (".netrc", ".cache/huggingface/token")] == ["login", "secret"]
+
+
+def test_a_second_attempt_has_the_same_home_with_its_files(fix, small_home):
+    for home in (str(small_home[0]), "/nowhere"):
+        (saved := Path(fix("home", {"HOME": home})[0]["HOME"], "saved")).touch()
+        assert Path(fix("home", {"HOME": home})[0]["HOME"], "saved").samefile(saved)
+
+
+def test_a_second_attempt_compiles_in_the_same_folder_and_finds_no_lock_there(fix):
+    first = fix("caches")[0]
+    (extensions := Path(first["TORCH_EXTENSIONS_DIR"])).mkdir()
+    (extensions / "lock").touch()
+    assert fix("caches")[0] == first
+    assert list(extensions.parent.iterdir()) == []
 
 
 def test_it_stays_if_the_temporary_folder_has_no_room_either(fix, small_home):

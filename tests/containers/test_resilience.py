@@ -207,4 +207,5 @@ def test_a_killed_worker_is_replaced_and_the_training_goes_on(cuda, tmp_path):
     log = heads_log(tmp_path)
     assert (log.count("head, on the manual platform"), log.count("passed: gpu-test")) == (1, 2)
     assert "a lost node takes its part of every checkpoint with it" in log
+    assert "not using the fork server" not in log
     assert rlbake("explain", tmp_path / "logs/node-0.log", "--json").stdout.count('"cause": null') == 1

@@ -4,10 +4,11 @@ import importlib.util
 import os
 import re
 import resource
+import shutil
 import tempfile
 from pathlib import Path
 
-from rlboot.preflight.fixes.base import Change, Fix, local_temp
+from rlboot.preflight.fixes.base import Change, Fix, local_temp, spare_folder
 from rlboot.state import Attempt
 from rlboot.system import network
 from rlboot.system.gpus.amd import VISIBILITY
@@ -94,7 +95,9 @@ def _caches(attempt: Attempt) -> Change | None:
     unset = [name for name in _CACHES if not attempt.env.get(name)]
     if not attempt.node.image.gpu or not unset:
         return None
-    folder = tempfile.mkdtemp(prefix="rlboot-cache-", dir=local_temp())
+    folder = spare_folder(attempt, "cache", local_temp())
+    shutil.rmtree(folder, ignore_errors=True)  # a compiler that was killed may have left a lock
+    folder.mkdir(mode=0o700, exist_ok=True)
     return Change(f"kernels compile into {folder}, on this node", {name: f"{folder}/{_CACHES[name]}" for name in unset})
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlboot.platforms import sagemaker
-from rlboot.preflight.fixes.base import Change, Fix, local_temp
+from rlboot.preflight.fixes.base import Change, Fix, local_temp, spare_folder
 from rlboot.specs.facts import MIB, SMALLEST_SHM
 from rlboot.state import Attempt
 from rlboot.system import network, ray_traces, resources
@@ -51,8 +51,8 @@ def _home(attempt: Attempt) -> Change | None:
     with suppress(OSError):
         if home:
             tempfile.TemporaryFile(dir=home).close()
-            return _roomier_home(Path(home))
-    spare = tempfile.mkdtemp(prefix="rlboot-home-")
+            return _roomier_home(attempt, Path(home))
+    spare = str(spare_folder(attempt, "home"))
     env = {"HOME": spare, "USER": attempt.env.get("USER") or f"uid{os.getuid()}"}  # torch asks who the user is
     if os.path.isdir(models := Path(home, ".cache/huggingface")) and "HF_HOME" not in attempt.env:  # noqa: PTH112
         env["HF_HOME"] = str(models)
@@ -61,14 +61,14 @@ def _home(attempt: Attempt) -> Change | None:
     return Change(f"{home or 'HOME'} is not writable, so HOME is now {spare}", env)
 
 
-def _roomier_home(home: Path) -> Change | None:
+def _roomier_home(attempt: Attempt, home: Path) -> Change | None:
     with suppress(OSError):
         usage = shutil.disk_usage(home)  # some network disks report no size at all
         if usage.total and usage.free < _LEAST_ROOM_AT_HOME <= shutil.disk_usage(tempfile.gettempdir()).free:
-            spare = Path(tempfile.mkdtemp(prefix="rlboot-home-"))
-            (spare / ".cache").mkdir()
+            spare = spare_folder(attempt, "home")
+            (spare / ".cache").mkdir(exist_ok=True)
             for path in (*home.glob("*"), *home.glob(".cache/*")):  # credentials, and whatever is mounted there
-                if path != home / ".cache":
+                if not os.path.lexists(spare / path.relative_to(home)):
                     (spare / path.relative_to(home)).symlink_to(path.absolute())
             note = f"{home} has only {usage.free // MIB} MiB free, so HOME is now {spare}, with links to its files"
             return Change(note, {"HOME": str(spare)})

@@ -95,7 +95,10 @@ class RayRuntime:
     async def _start_worker(self, channel: Channel) -> None:
         invitation = await channel.hear(_INVITATION)
         with self._attempt.phases.timing("ray"):
-            await self._daemons.start_worker(invitation.address, self._prepare(invitation), lambda: channel.hear(_JOIN))
+            options = self._prepare(invitation)
+            if self._attempt.number > 1:  # only a replacement has imports left to do, and every node waits for them
+                self._start_forking(invitation)
+            await self._daemons.start_worker(invitation.address, options, lambda: channel.hear(_JOIN))
         self._start_forking(invitation)
         channel.post(_READY, True)
         say(f"Ray is up on {self._node.facts.address}. The job's output is in the head's log.")
@@ -123,7 +126,7 @@ class RayRuntime:
         return tuple(trainer.preloads(is_rehearsal=settings.rehearse)) if is_wanted else ()
 
     def _start_forking(self, invitation: Invitation) -> None:
-        """After Ray, whose start times out if it must share a few cores with the imports."""
+        """Best after Ray, whose start is slow if it must share a few cores with every node's imports."""
         if invitation.preloads:
             self._node.fork_server.start(invitation.preloads, self._attempt.env)
 
