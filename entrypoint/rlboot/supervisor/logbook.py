@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from rlboot.util.console import say
 
 _MOST_STEPS = 100_000
 _POLL_SECONDS = 0.25
+_MOST_UNWRITTEN = 100
 
 
 class Logbook:
@@ -33,6 +34,7 @@ class Logbook:
         self._file: MetricsFile | None = None
         self._copied_for: Saved | None = None
         self._has_warned = False
+        self._entries = 0
 
     async def follow(self) -> None:
         self.last_step_ended = time.monotonic()
@@ -64,7 +66,10 @@ class Logbook:
     def _add(self, entry: Logged | Sample) -> None:
         if self._attempt.rank:
             return
-        self._disk.submit(self._write, entry)
+        written = self._disk.submit(self._write, entry)
+        self._entries += 1
+        if self._entries % _MOST_UNWRITTEN == 0:  # a flood of steps must not pile up in memory
+            wait([written], _POLL_SECONDS)
         if isinstance(entry, Logged) and entry.is_training:
             trainer, reward = self._trainer(), value_of("reward", entry.data)
             self._count(Step(entry.step, reward))
