@@ -56,8 +56,8 @@ class Backlog:
         await self._catch_up()
         return self._explainer.diagnosis()
 
-    async def last_line(self) -> str:
-        await self._catch_up()
+    def last_line(self) -> str:
+        """Of what the diagnosis has read."""
         return self._explainer.last_line()
 
     async def _catch_up(self) -> None:

@@ -50,7 +50,7 @@ async def test_in_ray(attempt: Attempt) -> None:
     if tests := _wanted(node, ranks):
         arguments = (str(len(members)), _device(node), "gpu" if is_thorough else "node", *tests)
         reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
-        if not _has_passed(reply) and attempt.env.pop(fork_server.VARIABLE, ""):
+        if not _success(reply) and attempt.env.pop(fork_server.VARIABLE, ""):
             say("warning: the device tests failed with the fork server. Trying them, and then the job, without it.")
             reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         say(judge(reply, tests, members))
@@ -91,14 +91,14 @@ def _device(node: Node) -> str:
     return "cpu" if node.settings.rehearse else "cuda"
 
 
-def _has_passed(reply: probes.Reply) -> bool:
-    return isinstance(reply.answer, dict) and "speed" in reply.answer
+def _success(reply: probes.Reply) -> dict[str, str] | None:
+    return reply.answer if isinstance(reply.answer, dict) and "speed" in reply.answer else None
 
 
 def judge(reply: probes.Reply, tests: Sequence[str], members: Sequence[Facts]) -> str:
     """Returns a line for the log, unless it refuses the job."""
-    if isinstance(reply.answer, dict) and "speed" in reply.answer:
-        return f"passed: {', '.join(tests)}" + (f" ({speed})" if (speed := reply.answer["speed"]) else "")
+    if success := _success(reply):
+        return f"passed: {', '.join(tests)}" + (f" ({speed})" if (speed := success["speed"]) else "")
     if isinstance(failure := reply.answer, dict):
         address = failure.get("address", members[0].address)
         where = next((member.label for member in members if member.address == address), address)

@@ -125,7 +125,7 @@ class Supervisor:
         found = await self._observer.backlog.diagnosis()
         evidence = (found and found.evidence) or ""
         if not found and failure.exit_code < 128:  # a script that gives up says why, in words of its own
-            evidence = await self._observer.backlog.last_line()
+            evidence = self._observer.backlog.last_line()
         # Ray marks a line from another node with that node's address.
         members = self._attempt.members
         origins = [each.label for each in members if re.search(rf"ip={re.escape(each.address)}[,)]", evidence)]
