@@ -27,7 +27,7 @@ _BENCHMARKS: dict[str, Callable[[int], Iterator[Row]]] = {
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS), case_sensitive=False))
 @click.option("--runs", type=click.IntRange(min=1), default=3, show_default=True, help="Samples of each figure.")
-@click.option("--against", metavar="COMMIT|IMAGE:TAG", help="The rehearsal's baseline. [without the fork server]")
+@click.option("--against", metavar="COMMIT", help="The baseline of `rehearsal` and `rebuild`.")
 def main(names: tuple[str, ...], runs: int, against: str | None) -> None:
     """Measure rlbake beside the alternatives, and print medians and ratios. Leave the machine idle meanwhile.
 
@@ -35,7 +35,10 @@ def main(names: tuple[str, ...], runs: int, against: str | None) -> None:
     Example:
       make bench ARGS="cluster overhead --runs 5"
     """
-    benchmarks = _BENCHMARKS | {"rehearsal": partial(rehearsal.measure, commit=against)}
+    benchmarks = _BENCHMARKS | {
+        "rehearsal": partial(rehearsal.measure, commit=against),
+        "rebuild": partial(builds.rebuild, commit=against),
+    }
     rows: list[Row] = []
     try:
         for name in names or benchmarks:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from rlbake.paths import ROOT
 from rlbake.process import call
 
 _USUAL = "the usual Dockerfile"
+_BUILD = (*programs.RLBAKE, "build", "cuda")
 _BIG = 50e6  # bytes from which a layer is a big one
 
 
@@ -73,35 +74,37 @@ def _edit(code: Path) -> None:
     (code / "reward.py").write_text(f"def compute_score(**sample):\n    return {secrets.randbelow(10**9)}\n")
 
 
-def _copy_of_rlbake(folder: Path) -> dict[str, str]:
-    """With an edit of rlboot, so that its images are new ones. Returns the variables that select it."""
-    for part in ("src", "entrypoint", "images", "scripts", "templates"):
-        shutil.copytree(ROOT / part, folder / part, dirs_exist_ok=True)
-    with (folder / "entrypoint/rlboot/cli.py").open("a") as file:
-        file.write(f"# {secrets.token_hex(8)}\n")
-    return {"PYTHONPATH": f"{folder}/src:{folder}/entrypoint"}
+def _changes(timed: Builder, commit: str | None) -> tuple[Build, Build]:
+    """A build after a change of rlboot, and then one after a change of `--pip`."""
+    with programs.edited_rlbake(commit) as env:
+        return timed(*_BUILD, env=env), timed(*_BUILD, f"--pip=humanize!=0.{secrets.randbelow(10**9)}", env=env)
 
 
-def rebuild(runs: int) -> Iterator[Row]:
+def rebuild(runs: int, commit: str | None = None) -> Iterator[Row]:
     programs.built("cuda")
-    build = (*programs.RLBAKE, "build", "cuda")
     with _leaving_nothing() as timed, tempfile.TemporaryDirectory() as scratch:
         edits = []
         for _ in range(1 + runs):
             _edit(code := Path(scratch, "code"))
-            edits.append(timed(*build, f"--src={code}"))
+            edits.append(timed(*_BUILD, f"--src={code}"))
         first, new = edits[0], [after.new_since(edits[0]) for after in edits[1:]]
         what = "Rebuild after a one-line edit of the user's code"
         yield Row(what, "s", [edit.seconds for edit in edits[1:]], target=Target(5))
         yield Row("New layers to push after it", "", [len(sizes) for sizes in new], target=Target(1))
         yield Row("Their files", "kB", [sum(sizes) / 1e3 for sizes in new], target=Target(10))
 
-        changes = {
-            "`rlboot`": [timed(*build, env=_copy_of_rlbake(Path(scratch, "copy"))) for _ in range(runs)],
-            "`--pip`": [timed(*build, f"--pip=humanize!=0.{secrets.randbelow(10**9)}") for _ in range(runs)],
-        }
-        for change, builds in changes.items():
-            yield Row(f"Rebuild after a change of {change}", "s", [each.seconds for each in builds])
+        if commit:
+            with programs.edited_rlbake(commit) as env:
+                timed(*_BUILD, env=env)  # so that its cache is warm too
+        rounds = [(_changes(timed, None), _changes(timed, commit) if commit else None) for _ in range(runs)]
+        for n, (change, ratio) in enumerate({"`rlboot`": 0.25, "`--pip`": 0.5}.items()):
+            builds, earlier = [ours[n] for ours, _ in rounds], [theirs[n].seconds for _, theirs in rounds if theirs]
+            row = Row(f"Rebuild after a change of {change}", "s", [each.seconds for each in builds])
+            yield (
+                replace(row, beside=f"`{commit}`", baseline=earlier, target=Target(ratio, is_ratio=True))
+                if commit
+                else row
+            )
             lost = [first.big_layers_lost_in(each) for each in builds]
             yield Row(f"Layers of {_BIG / 1e6:.0f} MB or more that it replaces", "", lost, target=Target(0))
 
@@ -133,9 +136,8 @@ def cold(runs: int) -> Iterator[Row]:
         (context := Path(scratch, "context")).mkdir()
         usual = _usual_command(context, slim, for_the_base)
         for _ in range(runs):
-            with _leaving_nothing() as timed:
-                copy = _copy_of_rlbake(Path(scratch, "copy"))
-                ours.append(timed(*programs.RLBAKE, "build", "cuda", "--no-cache", env=copy))
+            with _leaving_nothing() as timed, programs.edited_rlbake() as copy:
+                ours.append(timed(*_BUILD, "--no-cache", env=copy))
             with _leaving_nothing() as timed:
                 _edit(context / "code")  # its first step copies the code, so after an edit it is cold
                 theirs.append(timed(*usual, env=buildkit.ENVIRONMENT))

@@ -2,8 +2,10 @@
 
 import os
 import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from rlbake import daemon
 from rlbake.errors import RlbakeError
+from rlbake.paths import ROOT
 from rlbake.process import call
 
 RLBAKE = (sys.executable, "-m", "rlbake", f"--config={os.devnull}")
@@ -38,6 +41,22 @@ def built(target: str) -> str:
     tag = f"rlbake-bench-{target}:latest"
     run(*RLBAKE, "build", target, f"--tag={tag}")
     return tag
+
+
+@contextmanager
+def edited_rlbake(commit: str | None = None) -> Iterator[dict[str, str]]:
+    """The variables that select a copy of the working tree, or of a commit. An edit of rlboot makes its images new."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if commit:
+            run("git", "-C", ROOT, "archive", f"--output={folder}/tree.tar", commit)
+            run("tar", "-C", folder, "-xf", folder / "tree.tar")
+        else:
+            for part in ("src", "entrypoint", "images", "scripts", "templates"):
+                shutil.copytree(ROOT / part, folder / part)
+        with (folder / "entrypoint/rlboot/cli.py").open("a") as file:
+            file.write(f"# {secrets.token_hex(8)}\n")
+        yield {"PYTHONPATH": f"{folder}/src:{folder}/entrypoint"}
 
 
 class Nodes:

@@ -1,17 +1,14 @@
 """A rehearsal on two nodes: the wait for its first step and its memory, beside another way to run it."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
 from benchmarks import programs
 from benchmarks.table import Row, Target
-from rlbake.paths import ROOT
 
 _NODES = 2
 _SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,14 +25,9 @@ _MILESTONES = {
 
 
 def _image_of(commit: str) -> str:
-    if ":" in commit:  # an image that is built already
-        return commit
     tag = "rlbake-bench-earlier:latest"
-    with tempfile.TemporaryDirectory() as folder:
-        programs.run("git", "-C", ROOT, "archive", f"--output={folder}/tree.tar", commit)
-        programs.run("tar", "-C", folder, "-xf", Path(folder, "tree.tar"))
-        its_code = {"PYTHONPATH": f"{folder}/src:{folder}/entrypoint"}
-        programs.run(sys.executable, *programs.RLBAKE[1:], "build", "cuda", f"--tag={tag}", env=its_code)
+    with programs.edited_rlbake(commit) as env:
+        programs.run(*programs.RLBAKE, "build", "cuda", f"--tag={tag}", env=env)
     return tag
 
 

@@ -66,7 +66,8 @@ async def _diagnose(
             message = f"{silent}: its reward function is blocked on {member.label}."
             fix = f"Give what it waits for a timeout. Its stack is in {folder}/node-{member.rank}.txt."
             return Outcome.STALLED.because(message, fix, cause="reward-blocked", evidence=frame)
-    if (found := await observer.backlog.explanation()) and not (demands and found.cause == "unschedulable"):
+    found = (await observer.explainer()).explanation()
+    if found and not (demands and found.cause == "unschedulable"):
         return Outcome.STALLED.because(
             f"{silent}. {found.summary}", found.fix, cause=found.cause, evidence=found.evidence
         )

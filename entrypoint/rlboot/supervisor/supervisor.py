@@ -76,6 +76,7 @@ class Supervisor:
                 await self._background.last_output()
             if self._job:
                 await self._job.last_output()
+            await self._observer.finish()
 
     def report(self, verdict: Verdict) -> Report:
         """With all that is known once the job has stopped: its steps, its model, and what survives of it."""
@@ -122,10 +123,11 @@ class Supervisor:
 
     async def _explain(self, failure: Failure) -> Verdict:
         what = f"{failure.subject} {describe_exit(failure.exit_code)} on {self._node.facts.label}."
-        found = await self._observer.backlog.diagnosis()
+        explainer = await self._observer.explainer()
+        found = explainer.diagnosis()
         evidence = (found and found.evidence) or ""
         if not found and failure.exit_code < 128:  # a script that gives up says why, in words of its own
-            evidence = self._observer.backlog.last_line()
+            evidence = explainer.last_line()
         # Ray marks a line from another node with that node's address.
         members = self._attempt.members
         origins = [each.label for each in members if re.search(rf"ip={re.escape(each.address)}[,)]", evidence)]

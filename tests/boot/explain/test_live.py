@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlboot.explain import backlog
 from rlboot.explain.causes import CAUSES
 from rlboot.explain.explainer import Explainer
 from rlboot.explain.sieve import Sieve
+from rlboot.supervisor import backlog
+from rlboot.supervisor.observer import Observer
+from rlboot.trainers.verl import Verl
 from support.logs import OOM
 
 PHRASES = sorted(
@@ -31,22 +33,31 @@ def test_a_cause_in_a_flood_is_found_wherever_it_stands(monkeypatch, disk, at):
         monkeypatch.setattr(backlog, "LARGEST", 150_000)
     elif disk == "full":
         monkeypatch.setattr(backlog.tempfile, "TemporaryFile", lambda **options: open("/dev/full", "r+b", **options))  # noqa: PTH123, SIM115
-    output = backlog.Backlog()
+    observer = Observer(Verl(), None, [].extend)
     for number in range(40):
-        output.add(f"{OOM * (number == at)}\n".encode() + b"noise\n" * (6000 + 100 * number), has_a_step=False)
-    assert asyncio.run(output.explanation()).evidence == OOM
+        observer.read(f"{OOM * (number == at)}\n".encode() + b"noise\n" * (6000 + 100 * number))
+    assert asyncio.run(observer.explainer()).explanation().evidence == OOM
+
+
+def test_the_steps_of_a_flood_do_not_hold_the_job_up_and_none_is_lost():
+    observer = Observer(Verl(), None, (logged := []).extend)
+    for step in range(40):
+        observer.read(f"step:{step} - critic/score/mean:0.5\n".encode() + b"noise\n" * 9000)
+    assert logged == []
+    asyncio.run(observer.finish())
+    assert [each.step for each in logged] == list(range(40))
 
 
 def test_a_flood_leaves_the_disk_once_it_has_passed():
     async def flood():
-        output = backlog.Backlog()
-        working = asyncio.create_task(output.work_off())
-        for has_a_step in (False, True, True):
-            output.add(f"{OOM * (not has_a_step)}\n".encode() + b"noise\n" * 9000, has_a_step=has_a_step)
-        while os.fstat(output._file.fileno()).st_size:
+        observer = Observer(Verl(), None, [].extend)
+        working = asyncio.create_task(observer.backlog.work_off())
+        for line in (OOM, "step:1 - critic/score/mean:0.5", "step:2 - critic/score/mean:0.5"):
+            observer.read(f"{line}\n".encode() + b"noise\n" * 9000)
+        while os.fstat(observer.backlog._file.fileno()).st_size:
             await asyncio.sleep(0.01)
         working.cancel()
-        return await output.explanation()
+        return (await observer.explainer()).explanation()
 
     assert asyncio.run(asyncio.wait_for(flood(), 60)) is None  # it trained past that
 

@@ -105,7 +105,7 @@ def _ray_folder(attempt: Attempt) -> Change | None:
     folder = ray_traces.folder(attempt.env)
     if len(bytes(folder)) <= _LONGEST_RAY_FOLDER and os.access(folder if folder.exists() else folder.parent, os.W_OK):
         return None
-    spare = tempfile.mkdtemp(prefix="rl", dir=local_temp())
+    spare = str(spare_folder(attempt, "ray", local_temp()))
     return Change(f"Ray cannot keep its sockets under {folder}, so it uses {spare}", {"RAY_TMPDIR": spare})
 
 

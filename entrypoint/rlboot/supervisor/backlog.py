@@ -1,17 +1,16 @@
-"""Search a running job's output for causes without slowing the job: a burst is spooled to disk and searched later."""
+"""Read a running job's output without slowing the job: a burst is spooled to disk, and read later."""
 
 import asyncio
 import os
 import tempfile
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
-from rlboot.explain.explainer import Explainer, Explanation, Unexplained
-
-LARGEST = 256 * 1024 * 1024  # bytes on disk; beyond this, the job has to wait for the search
+LARGEST = 256 * 1024 * 1024  # bytes on disk; beyond this, the job has to wait for the reader
 _BURST_BYTES = 32 * 1024  # half a pipe. A smaller block shows that rlboot is keeping up.
 _QUIET_SECONDS = 0.05
 
@@ -19,48 +18,35 @@ _QUIET_SECONDS = 0.05
 class _Stored(NamedTuple):
     start: int  # the file is a ring buffer, so the position in it is start % LARGEST
     size: int
-    has_a_step: bool
 
 
 class Backlog:
-    def __init__(self) -> None:
-        self._explainer = Explainer()
+    def __init__(self, read: Callable[[bytes], None]) -> None:
+        self._read = read
         self._stored: deque[_Stored] = deque()
         self._has_work = asyncio.Event()
         self._last_burst = 0.0
 
-    def add(self, block: bytes, *, has_a_step: bool) -> None:
+    def add(self, block: bytes) -> None:
         if is_burst := len(block) >= _BURST_BYTES:
             self._last_burst = time.monotonic()
         if is_burst or self._stored:
             with suppress(OSError):  # the disk may be full
-                self._store(block, has_a_step)
+                self._store(block)
                 return
         while self._stored:
             self._read_oldest()
-        self._read(block, has_a_step)
+        self._read(block)
 
     async def work_off(self) -> None:
-        """Search the spooled blocks between bursts. Runs until it is cancelled."""
+        """Read the spooled blocks between bursts. Runs until it is cancelled."""
         while await self._has_work.wait():
             in_burst = time.monotonic() - self._last_burst < _QUIET_SECONDS
             await asyncio.sleep(_QUIET_SECONDS if in_burst else 0)
             if self._stored and not in_burst:
                 self._read_oldest()
 
-    async def explanation(self) -> Explanation | None:
-        await self._catch_up()
-        return self._explainer.explanation()
-
-    async def diagnosis(self) -> Explanation | Unexplained | None:
-        await self._catch_up()
-        return self._explainer.diagnosis()
-
-    def last_line(self) -> str:
-        """Of what the diagnosis has read."""
-        return self._explainer.last_line()
-
-    async def _catch_up(self) -> None:
+    async def catch_up(self) -> None:
         for _ in range(len(self._stored)):  # a stray child may print for ever
             if self._stored:
                 self._read_oldest()
@@ -70,7 +56,7 @@ class Backlog:
     def _file(self) -> BinaryIO:
         return tempfile.TemporaryFile(buffering=0)
 
-    def _store(self, block: bytes, has_a_step: bool) -> None:
+    def _store(self, block: bytes) -> None:
         start = self._stored[-1].start + self._stored[-1].size if self._stored else 0
         if start % LARGEST + len(block) > LARGEST:
             start += -start % LARGEST
@@ -78,17 +64,12 @@ class Backlog:
             self._read_oldest()
         if os.pwrite(self._file.fileno(), block, start % LARGEST) < len(block):
             raise OSError("the disk is full")
-        self._stored.append(_Stored(start, len(block), has_a_step))
+        self._stored.append(_Stored(start, len(block)))
         self._has_work.set()
 
     def _read_oldest(self) -> None:
         oldest = self._stored.popleft()
-        self._read(os.pread(self._file.fileno(), oldest.size, oldest.start % LARGEST), oldest.has_a_step)
+        self._read(os.pread(self._file.fileno(), oldest.size, oldest.start % LARGEST))
         if not self._stored:
             self._has_work.clear()
             self._file.truncate(0)
-
-    def _read(self, block: bytes, has_a_step: bool) -> None:
-        if has_a_step:
-            self._explainer.next_step()
-        self._explainer.read(block)
