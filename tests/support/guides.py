@@ -37,7 +37,7 @@ RUNNERS = {
     r"run.md: rlbake run": "slim",
     r"smoke.md: make smoke": "smoke",
     r"trl.md: rlbake run": "trl",
-    r"recipes.md: rlbake run": "own script",
+    r"rehearsals.md: rlbake run": "own script",
     r"recipes.md: grpo.sh": "recipe",
     r"megatron.md: (docker build|rlbake adopt)": "nobody: it needs verl's own image",
     r".*: make bench": "bench",
