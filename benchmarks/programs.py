@@ -90,6 +90,9 @@ class Nodes:
                 if marker in line:
                     log.terminate()
                     return time.time(), line.partition(marker)[2]
+                if "fork server" in line:  # it is only named when it is given up, and the figure would be another's
+                    log.terminate()
+                    break
         details = run("docker", "logs", self.names[0])
         raise RlbakeError(f"The head did not print {marker!r}.", "Correct the error above.", details=details)
 

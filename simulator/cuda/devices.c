@@ -91,6 +91,7 @@ API(cuDevicePrimaryCtxGetState, int ordinal, int *flags, int *is_active) { *flag
 API(cuDriverGetVersion, int *version) { *version = CUDART_VERSION; return 0; }
 
 // A GPU's handle is its number plus one. What is not here answers "not supported".
+API(nvmlInit, void) { return 0; }
 API(nvmlInit_v2, void) { return 0; }
 API(nvmlInitWithFlags, void) { return 0; }
 API(nvmlShutdown, void) { return 0; }

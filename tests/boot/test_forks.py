@@ -109,6 +109,13 @@ def test_a_variable_that_the_imports_have_read_gets_a_usual_start_and_one_line(n
     assert second["said"] == ""
 
 
+def test_the_job_hears_an_objection_that_the_device_tests_workers_have_had(node):
+    changed = {"LIBRARY_MODE": "7", FORKED_DRIVER: str(node.work)}
+    assert node.serve().report(program=[node.worker], env=changed | {"RAY_JOB_ID": "01"})["said"]
+    assert "LIBRARY_MODE" in node.report(program=[node.worker], env=changed | {"RAY_JOB_ID": "02"})["said"]
+    assert "LIBRARY_MODE" in node.report(env=changed)["said"]
+
+
 @pytest.mark.parametrize("path", ["library.py", "library/__init__.py"])
 def test_the_users_own_copy_of_a_library_wins(node, tmp_path, path):
     node.serve()

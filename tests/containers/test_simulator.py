@@ -116,6 +116,27 @@ def recipe_on(gpus, tensor=1):
         actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra]""".replace("\n", " ")
 
 
+@pytest.mark.long
+def test_the_fork_server_serves_a_real_job(cuda):
+    """Any fork of a process that has started CUDA fails, so this also shows that no preloaded module does."""
+    reward = "import os\ndef compute_score(**sample): return float('RLBOOT_STUB' in os.environ)"
+    job = f'echo "$0" >/tmp/reward.py; set -f; {recipe_on(1)} reward.custom_reward_function.path=/tmp/reward.py'
+    done = simulate(cuda, "env", "RLBOOT_FORK_SERVER=1", "rlboot", "bash", "-c", job, reward)
+    assert done.returncode == 0, done.stderr[-8000:]
+    assert "fork server" not in done.stdout + done.stderr
+    assert re.findall(r"critic/score/mean:(\S+)", done.stdout) == ["1.0", "1.0"]
+
+
+@pytest.mark.long
+def test_a_fork_server_that_had_to_ask_cuda_for_the_gpus_forks_nothing(cuda):
+    driver = "python -m verl.trainer.main_ppo --cfg job"
+    variables = ("RLBOOT_FORK_SERVER=1", "PYTORCH_NVML_BASED_CUDA_CHECK=0", "RLBOOT_SKIP=launcher")
+    done = simulate(cuda, "env", *variables, "rlboot", "bash", "-c", f"RLBOOT_LAUNCHED=1 {driver}")
+    assert done.returncode == 0, done.stderr[-8000:]
+    assert "passed: gpu-test" in done.stderr
+    assert "an import started the GPU's driver" in done.stderr
+
+
 LORA = "actor_rollout_ref.model.lora_rank=4 actor_rollout_ref.model.lora.merge=True"
 
 

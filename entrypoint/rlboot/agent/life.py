@@ -24,10 +24,9 @@ async def live(node: Node, role: Role) -> Verdict:
                     await role.connect(attempt)
                     mirror.start(attempt)
                     await node.prepare()
-                    if node.settings.min_nodes and attempt.number > 1:
-                        await role.await_everyone(attempt)  # only then are the size and the ranks known
-                    if node.settings.setup or node.settings.sidecar:
-                        await role.await_everyone(attempt)  # so that all hear of it if either fails at once
+                    may_shrink = node.settings.min_nodes and attempt.number > 1
+                    if may_shrink or node.settings.setup or node.settings.sidecar:
+                        await role.await_everyone(attempt)  # the ranks are then known, and all hear of a failure
                         await setup.run(attempt)
                         await sidecar.start(attempt)
                     attempt.env, attempt.began = environment.of_attempt(attempt), time.time()

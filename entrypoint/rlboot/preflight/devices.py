@@ -51,7 +51,10 @@ async def test_in_ray(attempt: Attempt) -> None:
         arguments = (str(len(members)), _device(node), "gpu" if is_thorough else "node", *tests)
         reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         if not _success(reply) and attempt.env.pop(fork_server.VARIABLE, ""):
-            say("warning: the device tests failed with the fork server. Trying them, and then the job, without it.")
+            why = reply.answer["error"] if isinstance(reply.answer, dict) else reply.last_words
+            say(
+                f"warning: the device tests failed with the fork server, so they and the job go without it:\n{last_lines(why)}"
+            )
             reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         say(judge(reply, tests, members))
 

@@ -73,6 +73,7 @@ _SAFE_TO_PRELOAD = (
     "ray._private.workers.default_worker",
     "ray._common.pydantic_compat",
     "torch._dynamo",
+    "torch._inductor.lowering",
     "torch.distributed.checkpoint.state_dict",
     "torch.distributed.fsdp",
     "torch.distributed.tensor",

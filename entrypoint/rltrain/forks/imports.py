@@ -116,6 +116,17 @@ def _hazards() -> Iterator[str]:
     if len(list(Path("/proc/self/task").iterdir())) > 1:
         yield "an import started a thread"
     opened = {os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()}
-    torch = sys.modules.get("torch")
-    if opened.intersection(_OPEN_ONCE_A_DRIVER_HAS_STARTED) or (torch and torch.cuda.is_initialized()):
+    if opened.intersection(_OPEN_ONCE_A_DRIVER_HAS_STARTED) or _torch_would_refuse_a_fork():
         yield "an import started the GPU's driver"
+
+
+def _torch_would_refuse_a_fork() -> bool:
+    """It does once it has asked CUDA for the GPUs, as when NVML cannot count them. Only a fork can tell."""
+    if not (torch := sys.modules.get("torch")):
+        return False
+    if pid := os.fork():
+        return bool(os.waitpid(pid, 0)[1])
+    try:
+        os._exit(torch.cuda._is_in_bad_fork() and torch.cuda.device_count() > 0)
+    finally:
+        os._exit(1)

@@ -19,7 +19,7 @@ class Server:
     def __init__(self, listener: socket.socket, imports: Imports) -> None:
         self._listener, self._imports = listener, imports
         self._forks: dict[socket.socket, int] = {}  # by the connection to each one's stub
-        self._objections_made: set[str] = set()
+        self._objections_made: set[tuple[str, str | None]] = set()  # each with its Ray job, whose log has it
 
     def serve(self) -> Request:
         """Returns only in a fork."""
@@ -47,8 +47,9 @@ class Server:
         if not message or select.select([stub], [], [], 0)[0]:  # it was killed while the imports ran
             stub.close()
         elif objection := self._objection(request := Request(**json.loads(message), streams=streams)):
-            _tell(stub, "" if objection in self._objections_made else objection)
-            self._objections_made.add(objection)
+            made = (objection, request.env.get("RAY_JOB_ID"))
+            _tell(stub, "" if made in self._objections_made else objection)
+            self._objections_made.add(made)
             stub.close()
         elif pid := os.fork():
             self._forks[stub] = pid
