@@ -7,7 +7,7 @@ import pytest
 
 from rlbake import daemon
 from rlbake.image import build as builds
-from rlbake.image import code_layer, locks, targets
+from rlbake.image import locks, targets, top_layers
 from rlbake.image.extras import Extras
 from support import hub
 from support.cluster import docker
@@ -76,22 +76,32 @@ def test_the_image_holds_the_locked_versions_and_is_tagged_with_its_inputs(slim)
     )
 
 
-def test_code_gives_the_same_image_by_either_way_in_and_an_edit_adds_one_layer(slim, tag, tmp_path, monkeypatch):
+def test_rlboot_and_code_give_the_same_image_by_either_way_in_and_an_edit_adds_one_layer(
+    slim, tag, tmp_path, monkeypatch
+):
     write_program(tmp_path / "deep/run.sh", "#!/bin/sh\necho ran")
     (tmp_path / "link").symlink_to("deep/run.sh")
     (tmp_path / "é .txt").write_text(secrets.token_hex(8))
     client, seen = daemon.connect(), []
     for is_loaded in (True, False):
-        monkeypatch.setattr(code_layer, "is_worthwhile", lambda _client, answer=is_loaded: answer)
+        monkeypatch.setattr(top_layers, "is_worthwhile", lambda _client, answer=is_loaded: answer)
         built = builds.build(targets.find("slim"), Extras(src=tmp_path), builds.Options([tag]))
-        image, files = client.images.get(tag), "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort"
+        image = client.images.get(tag)
+        ignored = "passed|locks|scripts|entrypoint|.*__pycache__"  # BuildKit leaves some of its mount points
+        files = f"./link; find / -xdev -regextype egrep -regex '/({ignored})' -prune -o -printf '%M %U %p\n'"
         settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
         code, *below = (step["Size"] for step in image.history() if step["Size"])
-        seen.append((built.tags, settings, inside(tag, files, "--user=4242"), below))
+        seen.append((built.tags, settings, {*inside(tag, files).splitlines()}, len(below)))
         assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
-        assert image.attrs["RootFS"]["Layers"][:-1] == client.images.get(slim).attrs["RootFS"]["Layers"]
+        assert image.attrs["RootFS"]["Layers"][:-2] == client.images.get(slim).attrs["RootFS"]["Layers"][:-1]
+        (tmp_path / "edit").touch()
+        edited = builds.build(targets.find("slim"), Extras(src=tmp_path), builds.Options([f"{tag}-edited"]))
+        assert client.images.get(edited.tags[0]).attrs["RootFS"]["Layers"][:-1] == image.attrs["RootFS"]["Layers"][:-1]
+        (tmp_path / "edit").unlink()
+        docker("rmi", *edited.tags)
         docker("rmi", *built.tags)
-    assert seen[0] == seen[1]
+    for loaded, exported in zip(*seen, strict=True):
+        assert loaded == exported
 
 
 def test_a_recipes_help_needs_no_cluster(slim):
@@ -105,7 +115,13 @@ def test_a_host_without_buildx_fetches_it(slim, tag, tmp_path):
     answers = 'case $1 in buildx) exit 1 ;; --version) echo "Docker version 28.0.0"; exit ;; esac'
     write_program(tmp_path / "docker", f'#!/bin/sh\n{answers}\nexec {shutil.which("docker")} "$@"\n')
     done = rlbake(
-        "build", "slim", "--tag", tag, env={"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}, timeout=1200
+        "build",
+        "slim",
+        "--tag",
+        tag,
+        "--no-cache",
+        env={"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)},
+        timeout=1200,
     )
     assert done.returncode == 0, done.stderr
     assert f"with `{tmp_path}/rlbake/buildx/bin/docker-buildx`" in done.stderr

@@ -20,7 +20,7 @@ def two_folders_on_path(tmp_path, monkeypatch):
 
 def test_buildx_is_used_with_the_daemons_own_builder(tmp_path):
     docker = docker_client(tmp_path / "first", "28.2.2", buildx=True)
-    assert buildkit.installed().command == (docker, "buildx", "build", "--builder=desk", "--load")
+    assert buildkit.installed().command == (docker, "buildx", "build", "--builder=desk")
 
 
 def test_an_older_client_further_down_the_path_will_do(tmp_path):

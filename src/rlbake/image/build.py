@@ -1,5 +1,6 @@
 """Build an image."""
 
+import secrets
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from rich.text import Text
 from rlbake import daemon
 from rlbake.console import err, say
 from rlbake.errors import RlbakeError
-from rlbake.image import base, buildkit, code_layer, context, render, staged, targets
+from rlbake.image import base, buildkit, context, render, staged, targets, top_layers
 from rlbake.image.extras import Extras
 from rlbake.image.network import HostNetwork
 from rlbake.image.progress import Progress
@@ -49,17 +50,15 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
         }
         task = Build(client, folder, target.name, images, network)
         options, stack = replace(options, tags=options.tags or [f"{target.repository}:latest"]), task.inputs()
-        if not extras.src:
-            return task.run(stack, options)
-        inputs = context.digest(code, stack)
-        if extras.base or not code_layer.is_worthwhile(client):  # another base may have laid out /opt in its own way
-            context.include_code(code, render.dockerfile(target, extras), folder)
+        inputs = context.digest(code, stack) if extras.src else stack
+        if extras.base or not top_layers.is_worthwhile(client):  # another base may have laid out /opt in its own way
+            if extras.src:
+                context.include_code(code, render.dockerfile(target, extras), folder)
             return task.run(inputs, options)
         if not (image := task.built_before(inputs, options)):
-            below = task.built_before(stack, options) or client.images.get(
-                task.run(stack, replace(options, tags=())).tags[0]
-            )
-            image = code_layer.add(client, below, code, inputs)
+            context.finish(render.dockerfile(target, replace(extras, src=None), packs_rlboot=True), folder)
+            image = task.built_before(stack, options) or task.run_and_load_rlboot(stack, options)
+            image = top_layers.add_code(client, image, code, inputs) if extras.src else image
         tags = [*options.tags, task.tag_of(inputs)]
         for tag in tags:
             image.tag(*parse_repository_tag(tag))
@@ -93,12 +92,29 @@ class Build:
         return daemon.local_image(self.client, self.tag_of(inputs)) if options.use_cache else None
 
     def run(self, inputs: str, options: Options) -> Built:
+        tags = [*options.tags, self.tag_of(inputs)]
+        self._solve(inputs, options, Progress(), *(f"--tag={tag}" for tag in tags))
+        return Built(tags, self.client.images.get(tags[0]).attrs["Size"])
+
+    def run_and_load_rlboot(self, inputs: str, options: Options) -> Image:
+        """For a Dockerfile that packs rlboot's layer. That comes first, since it needs every proof to pass."""
+        below = self.tag_of(f"without-rlboot-{secrets.token_hex(4)}")
+        with tempfile.TemporaryDirectory() as out:
+            self._solve(inputs, options, Progress(), "--target=rlboot-layer", f"--output={out}")
+            self._solve(inputs, replace(options, use_cache=True), Progress(is_a_sequel=True), f"--tag={below}")
+            try:
+                layer = Path(out, "layer.tar")
+                image = top_layers.add(self.client, self.client.images.get(below), layer, "RUN /install-rlboot", inputs)
+            finally:
+                self.client.images.remove(below)
+        image.tag(*parse_repository_tag(self.tag_of(inputs)))
+        return image
+
+    def _solve(self, inputs: str, options: Options, progress: Progress, *output: str) -> None:
         builder, user = buildkit.ensure(), self.client.images.get(self.images["BASE"]).attrs["Config"].get("User")
-        arguments, tags = (
-            {**self.images, "BASE_USER": user or "0", "INPUTS": inputs},
-            [*options.tags, self.tag_of(inputs)],
-        )
-        with tempfile.TemporaryDirectory() as secrets:
+        arguments = {**self.images, "BASE_USER": user or "0", "INPUTS": inputs}
+        with tempfile.TemporaryDirectory() as private:
+            files = self.network.write_secrets(Path(private))
             command = [
                 *builder.command,
                 "--progress=plain",
@@ -106,20 +122,16 @@ class Build:
                 "--network=host",  # so that steps reach what the host reaches, a proxy on loopback included
                 *([] if options.use_cache else ["--no-cache"]),
                 *(f"--build-arg={argument}={value}" for argument, value in arguments.items()),
-                *(
-                    f"--secret=id={secret},src={path}"
-                    for secret, path in self.network.write_secrets(Path(secrets)).items()
-                ),
-                *(f"--tag={tag}" for tag in tags),
+                *(f"--secret=id={secret},src={path}" for secret, path in files.items()),
+                *output,
                 str(self.folder),
             ]
-            say(f"Building {self.name} on {self.images['BASE']} with `{builder.description}`")
-            _run(command, self.network, verbose=options.verbose)
-        return Built(tags, self.client.images.get(tags[0]).attrs["Size"])
+            if not progress.is_a_sequel:
+                say(f"Building {self.name} on {self.images['BASE']} with `{builder.description}`")
+            _run(command, self.network, progress, verbose=options.verbose)
 
 
-def _run(command: list[str], network: HostNetwork, *, verbose: bool) -> None:
-    progress = Progress()
+def _run(command: list[str], network: HostNetwork, progress: Progress, *, verbose: bool) -> None:
     with err.status("starting") as status:
 
         def show(raw: str) -> None:

@@ -60,10 +60,10 @@ def _candidates() -> Iterator[BuildClient]:
 
 
 def _buildx(*program: str) -> BuildClient:
-    # Only the daemon's own builder, which is named after its context, sees a base that was made locally.
+    # Only the daemon's own builder, which is named after its context, sees a local base, and needs no --load.
     context = call([docker_program(), "context", "show"])
     builder = context.tail.splitlines()[-1] if context.ok and context.tail else "default"
-    return BuildClient(" ".join(program), (*program, "build", f"--builder={builder}", "--load"))
+    return BuildClient(" ".join(program), (*program, "build", f"--builder={builder}"))
 
 
 def _on_path(name: str) -> list[str]:

@@ -49,7 +49,7 @@ def stage_code(extras: Extras, destination: Path) -> None:
 def include_code(code: Path, dockerfile: str, context: Path) -> None:
     (context / staged.CODE).parent.mkdir(exist_ok=True)
     code.rename(context / staged.CODE)
-    _finish(dockerfile, context)
+    finish(dockerfile, context)
 
 
 def stage_own(dockerfile: str, context: Path) -> None:
@@ -57,10 +57,10 @@ def stage_own(dockerfile: str, context: Path) -> None:
     for path in (path for folder in _BAKED_FOLDERS for path in (ROOT / folder).rglob("*")):
         if "__pycache__" not in path.parts:
             _copy(path, context / path.relative_to(ROOT))
-    _finish(dockerfile, context)
+    finish(dockerfile, context)
 
 
-def _finish(dockerfile: str, context: Path) -> None:
+def finish(dockerfile: str, context: Path) -> None:
     (context / "Dockerfile").write_text(dockerfile, "utf-8")
     for path in context.rglob("*"):
         if path.is_dir() and not path.is_symlink():

@@ -31,7 +31,9 @@ class Step:
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, is_a_sequel: bool = False) -> None:
+        """A sequel's cached steps have just been shown."""
+        self.is_a_sequel = is_a_sequel
         self._steps: dict[str, Step] = defaultdict(Step)
         self.current: Step | None = None
         self.failed: Step | None = None
@@ -55,6 +57,8 @@ class Progress:
                 step.output.append(text)
         elif text.startswith(("DONE ", "CACHED")) and step.instruction and not step.shown:
             step.shown = True
+            if self.is_a_sequel and (text == "CACHED" or step.instruction.startswith("FROM")):
+                return None
             took = "cached" if text == "CACHED" else duration(float(text.split()[1].rstrip("s")))
             return f"{took:>12}  {step.title}"
         return None

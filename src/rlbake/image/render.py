@@ -16,7 +16,8 @@ from rlboot.specs.image import Image
 from rlboot.util.records import decode
 
 
-def dockerfile(target: Target, extras: Extras | None = None) -> str:
+def dockerfile(target: Target, extras: Extras | None = None, *, packs_rlboot: bool = False) -> str:
+    """With `packs_rlboot`, the image lacks rlboot, and the stage `rlboot-layer` has that as an archive."""
     extras = extras or Extras()
     return template(
         f"{target.template}.Dockerfile.j2",
@@ -32,6 +33,7 @@ def dockerfile(target: Target, extras: Extras | None = None) -> str:
         trims={layer: _trims(target, layer) for layer in target.layers},
         imports=[name for name in target.imports if not (_lacks_verl(target) and name.startswith("verl."))],
         proofs=["imports", *["compiler"] * bool(target.gpu and target.gpu.vendor == "nvidia")],
+        packs_rlboot=packs_rlboot,
         rehearses=bool(target.trainer),
         python="python3",
         manifest=manifest(_described(target, extras)),

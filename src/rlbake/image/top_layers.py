@@ -1,4 +1,4 @@
-"""Put the user's code on a finished image without BuildKit, where BuildKit would be slow.
+"""Put rlboot and the user's code on an image without BuildKit's export, where that would be slow.
 
 Some storage drivers cannot list what a step changed, so Docker compares all of the image's files on every export.
 `docker load` takes a layer as it is, and needs no copy of the layers that the daemon has.
@@ -28,23 +28,27 @@ def is_worthwhile(client: docker.DockerClient) -> bool:
     return info["Driver"] in _SLOW_DRIVERS and "snapshotter" not in str(info.get("DriverStatus"))
 
 
-def add(client: docker.DockerClient, below: Image, code: Path, inputs: str) -> Image:
+def add_code(client: docker.DockerClient, below: Image, code: Path, inputs: str) -> Image:
     """The same image as the Dockerfile's `COPY`, `ENV` and `LABEL` would make."""
+    with tempfile.NamedTemporaryFile() as layer:
+        _write_layer(code, Path(layer.name))
+        return add(client, below, Path(layer.name), f"COPY user/code {CODE}", inputs)
+
+
+def add(client: docker.DockerClient, below: Image, layer: Path, instruction: str, inputs: str) -> Image:
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as archive:
         folder = Path(name)
-        config = _config(below, _write_layer(code, folder / "layer.tar"), inputs)
         layers = [*(f"present-{number}" for number in range(len(below.attrs["RootFS"]["Layers"]))), "layer.tar"]
-        (folder / "config.json").write_text(json.dumps(config))
+        (folder / "config.json").write_text(json.dumps(_config(below, layer, instruction, inputs)))
         (folder / "manifest.json").write_text(json.dumps([{"Config": "config.json", "Layers": layers}]))
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(folder, ".")
+            tar.add(layer, "./layer.tar")
         archive.seek(0)
         return client.images.load(archive)[0]
 
 
-def _write_layer(code: Path, path: Path) -> str:
-    """Returns its digest."""
-
+def _write_layer(code: Path, path: Path) -> None:
     def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", int(member.mtime)
         if member.isdir():
@@ -55,11 +59,11 @@ def _write_layer(code: Path, path: Path) -> str:
         for parent in reversed(CODE.parents[:-1]):
             layer.add(code, str(parent), recursive=False, filter=as_root)
         layer.add(code, str(CODE), filter=as_root)
-    with path.open("rb") as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def _config(below: Image, layer: str, inputs: str) -> dict[str, Any]:
+def _config(below: Image, layer: Path, instruction: str, inputs: str) -> dict[str, Any]:
+    with layer.open("rb") as file:
+        digest = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     now, old = _timestamp(datetime.now(UTC).timestamp()), below.attrs["Config"]
     env = [f"RLBAKE_INPUTS={inputs}" if each.startswith("RLBAKE_INPUTS=") else each for each in old["Env"]]
     return {
@@ -67,8 +71,8 @@ def _config(below: Image, layer: str, inputs: str) -> dict[str, Any]:
         "architecture": below.attrs["Architecture"],
         "os": below.attrs["Os"],
         "config": {**old, "Env": env, "Labels": old["Labels"] | dict.fromkeys(_LABELS_WITH_THE_INPUTS, inputs)},
-        "rootfs": {"type": "layers", "diff_ids": [*below.attrs["RootFS"]["Layers"], layer]},
-        "history": [*_history(below), {"created": now, "created_by": f"COPY user/code {CODE} # rlbake"}],
+        "rootfs": {"type": "layers", "diff_ids": [*below.attrs["RootFS"]["Layers"], digest]},
+        "history": [*_history(below), {"created": now, "created_by": f"{instruction} # rlbake"}],
     }
 
 
