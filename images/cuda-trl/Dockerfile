@@ -102,7 +102,7 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
 FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    mkdir /passed && HOME=/tmp python3 /imports.py \
+    mkdir -p /out/passed && HOME=/tmp python3 /imports.py \
         torch \
         triton \
         flash_attn_2_cuda \
@@ -119,20 +119,20 @@ RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
 
 FROM stack AS compiler
 RUN --mount=source=entrypoint/rlboot/probes/compiler.py,target=/compiler.py \
-    mkdir /passed && python3 /compiler.py sm_89 sm_90a
+    mkdir -p /out/passed && python3 /compiler.py sm_89 sm_90a
 
 # A tiny model, with a task that it can learn on CPUs.
 FROM stack AS rehearsal
 WORKDIR /plug-in
 RUN --mount=source=entrypoint/rltrain/tiny,target=/plug-in/rltrain/tiny --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 -B -m rltrain.tiny /rehearsal
+    HOME=/tmp python3 -B -m rltrain.tiny /out/rehearsal
 
 FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
-    --mount=from=imports,source=/passed,target=/passed/imports \
-    --mount=from=compiler,source=/passed,target=/passed/compiler \
-    --mount=from=rehearsal,source=/rehearsal,target=/rehearsal \
+    --mount=from=imports,source=/out/passed,target=/passed/imports \
+    --mount=from=compiler,source=/out/passed,target=/passed/compiler \
+    --mount=from=rehearsal,source=/out/rehearsal,target=/rehearsal \
     --mount=source=images/cuda-trl/cuda-libraries.lock,target=/locks/cuda-libraries.lock \
     --mount=source=images/cuda-trl/cudnn-nccl.lock,target=/locks/cudnn-nccl.lock \
     --mount=source=images/cuda-trl/torch.lock,target=/locks/torch.lock \

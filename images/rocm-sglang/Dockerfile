@@ -50,7 +50,7 @@ RUN --mount=source=templates/build/engine_names.py,target=/engine_names.py \
 FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    mkdir /passed && HOME=/tmp python3 /imports.py \
+    mkdir -p /out/passed && HOME=/tmp python3 /imports.py \
         torch \
         ray \
         transfer_queue \
@@ -63,13 +63,13 @@ RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
 FROM stack AS rehearsal
 WORKDIR /plug-in
 RUN --mount=source=entrypoint/rltrain/tiny,target=/plug-in/rltrain/tiny --mount=type=tmpfs,target=/tmp \
-    HOME=/tmp python3 -B -m rltrain.tiny /rehearsal
+    HOME=/tmp python3 -B -m rltrain.tiny /out/rehearsal
 
 FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
-    --mount=from=imports,source=/passed,target=/passed/imports \
-    --mount=from=rehearsal,source=/rehearsal,target=/rehearsal \
+    --mount=from=imports,source=/out/passed,target=/passed/imports \
+    --mount=from=rehearsal,source=/out/rehearsal,target=/rehearsal \
     --mount=source=images/rocm-sglang/packages.lock,target=/locks/packages.lock \
     --mount=source=images/rocm-sglang/from-source.lock,target=/locks/from-source.lock \
     /install-rlboot python3 '{"target": "rocm-sglang", "trainer": "verl", "engine": "sglang", "gpu": {"vendor": "amd", "minimum_driver": 0, "kernels": ["gfx942"], "oldest_driver": 0, "made_for": ["gfx942"], "libraries": []}, "packages": ["verl", "sglang", "ray", "torch", "flash-attn", "transformers"], "imports": ["torch", "ray", "transfer_queue", "torch_memory_saver", "verl.trainer.main_ppo", "verl.trainer.ppo.v1", "verl.workers.engine_workers"]}'

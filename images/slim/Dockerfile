@@ -40,13 +40,13 @@ RUN --mount=type=secret,id=network --mount=type=secret,id=ca-bundle --mount=type
 FROM stack AS imports
 RUN --mount=source=entrypoint/rlboot/probes/imports.py,target=/imports.py \
     --mount=type=tmpfs,target=/tmp \
-    mkdir /passed && HOME=/tmp python3 /imports.py \
+    mkdir -p /out/passed && HOME=/tmp python3 /imports.py \
         ray
 
 FROM stack
 RUN --mount=source=templates/build/install-rlboot,target=/install-rlboot \
     --mount=source=entrypoint,target=/entrypoint --mount=source=scripts,target=/scripts \
-    --mount=from=imports,source=/passed,target=/passed/imports \
+    --mount=from=imports,source=/out/passed,target=/passed/imports \
     --mount=source=images/slim/packages.lock,target=/locks/packages.lock \
     --mount=source=images/slim/conda.lock,target=/locks/conda/conda.lock \
     /install-rlboot python3 '{"target": "slim", "trainer": null, "engine": null, "gpu": null, "packages": ["ray"], "imports": ["ray"]}'

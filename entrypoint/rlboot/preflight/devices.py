@@ -51,10 +51,8 @@ async def test_in_ray(attempt: Attempt) -> None:
         arguments = (str(len(members)), _device(node), "gpu" if is_thorough else "node", *tests)
         reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         if not _success(reply) and attempt.env.pop(fork_server.VARIABLE, ""):
-            why = reply.answer["error"] if isinstance(reply.answer, dict) else reply.last_words
-            say(
-                f"warning: the device tests failed with the fork server, so they and the job go without it:\n{last_lines(why)}"
-            )
+            why = last_lines(reply.answer["error"]) if isinstance(reply.answer, dict) else reply.last_words
+            say(f"warning: the device tests failed with the fork server, so they and the job go without it:\n{why}")
             reply = await probes.run(node.processes, attempt.env, _SECONDS_ALLOWED, "devices", *arguments)
         say(judge(reply, tests, members))
 

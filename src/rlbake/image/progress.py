@@ -10,7 +10,7 @@ _LINE = re.compile(r"#(\d+) (.*)")
 _STEP = re.compile(r"\[(?:\S+ +)?\s*\d+/\d+\] (.*)|(exporting to .*)")
 _OUTPUT = re.compile(r"\d+\.\d+ ?(.*)")
 _LOCK = re.compile(r"source=images/\S*?([\w-]+)\.lock,target=/lock ")
-_NOISE = re.compile(r"--mount=\S+|/installers/online|python3 /guard\.py +(--record +)?\S+")
+_NOISE = re.compile(r"--mount=\S+|mkdir -p /out/passed &&|/installers/online|python3 /guard\.py +(--record +)?\S+")
 _WARNING = "rlbake warns: "  # marks a line of a step's output that is shown even if the build succeeds
 _LINES_KEPT = 25
 _TITLE_WIDTH = 72

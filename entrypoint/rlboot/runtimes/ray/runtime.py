@@ -96,8 +96,6 @@ class RayRuntime:
         invitation = await channel.hear(_INVITATION)
         with self._attempt.phases.timing("ray"):
             options = self._prepare(invitation)
-            if self._attempt.number > 1:  # only a replacement has imports left to do, and every node waits for them
-                self._start_forking(invitation)
             await self._daemons.start_worker(invitation.address, options, lambda: channel.hear(_JOIN))
         self._start_forking(invitation)
         channel.post(_READY, True)
@@ -114,6 +112,9 @@ class RayRuntime:
             attempt.env[fork_server.VARIABLE] = self._node.fork_server.address
             attempt.env.setdefault("RAY_worker_register_timeout_seconds", str(_SECONDS_FOR_THE_IMPORTS))
         options = fixes.apply(attempt)
+        # In a rehearsal's first attempt, Ray would have to share a few cores with every node's imports.
+        if not self._node.settings.rehearse or attempt.number > 1:
+            self._start_forking(invitation)
         # Unless it finds this file, Ray asks the clouds' metadata services where it runs.
         with suppress(OSError), Path(attempt.env.get("HOME", "/"), "ray_bootstrap_config.yaml").open("x") as file:
             file.write("{}\n")
@@ -126,7 +127,6 @@ class RayRuntime:
         return tuple(trainer.preloads(is_rehearsal=settings.rehearse)) if is_wanted else ()
 
     def _start_forking(self, invitation: Invitation) -> None:
-        """Best after Ray, whose start is slow if it must share a few cores with every node's imports."""
         if invitation.preloads:
             self._node.fork_server.start(invitation.preloads, self._attempt.env)
 
