@@ -20,7 +20,7 @@ from rlboot.specs.script import OWN_RAY, Start
 from rlboot.specs.verdict import Outcome, Verdict, VerdictError
 from rlboot.state import Attempt
 from rlboot.supervisor import Supervisor
-from rlboot.system import fork_server, network, ray_traces
+from rlboot.system import fork_server, network, ray_traces, resources
 from rlboot.util.console import say
 from rlboot.util.wording import count
 
@@ -112,8 +112,9 @@ class RayRuntime:
             attempt.env[fork_server.VARIABLE] = self._node.fork_server.address
             attempt.env.setdefault("RAY_worker_register_timeout_seconds", str(_SECONDS_FOR_THE_IMPORTS))
         options = fixes.apply(attempt)
-        # In a rehearsal's first attempt, Ray would have to share a few cores with every node's imports.
-        if not self._node.settings.rehearse or attempt.number > 1:
+        # A rehearsal's nodes share one machine, and Ray's start times out if their imports leave it no core.
+        is_crowded = self._node.settings.rehearse and (self._node.cluster.nodes or 1) > resources.usable_cpus()
+        if not is_crowded or attempt.number > 1:
             self._start_forking(invitation)
         # Unless it finds this file, Ray asks the clouds' metadata services where it runs.
         with suppress(OSError), Path(attempt.env.get("HOME", "/"), "ray_bootstrap_config.yaml").open("x") as file:
