@@ -1,8 +1,15 @@
 """A script that exits 0 with something still running. tests/containers/test_endings.py has the cases that need Ray."""
 
+import subprocess
+import sys
+import time
+
 import pytest
 
+from rlboot.supervisor.leftovers import Leftover
+from rlboot.system import procfs
 from support.nodes import Nodes
+from support.programs import eventually
 
 WORK = "import sys, time; time.sleep(0.7); print('work', 'done'); sys.exit(int(sys.argv[1]))"
 
@@ -13,6 +20,22 @@ def nodes(tmp_path):
         (tmp_path / name).write_text(WORK)
     with Nodes(tmp_path) as nodes:
         yield nodes
+
+
+def test_a_program_that_is_seen_as_it_exits_is_still_what_it_was(tmp_path):
+    (tmp_path / "upload.py").write_text("print(flush=True); input()")
+    with subprocess.Popen(
+        [sys.executable, tmp_path / "upload.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        leftover = Leftover(process := procfs.read(child.pid))
+        leftover.observe([process], (), ())
+        child.kill()
+        eventually(lambda: procfs.read(child.pid).has_exited)
+        time.sleep(0.6)  # longer than a program that is no Python may be idle
+        leftover.observe([process], (), ())
+    assert leftover.title.endswith("upload.py")
+    assert leftover.is_active
 
 
 @pytest.mark.parametrize(

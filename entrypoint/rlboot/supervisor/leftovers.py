@@ -51,8 +51,10 @@ class Leftover:
         named = [each for each in pythons if _has_a_trainers_name(each)]
         trainers = [each for each in tree if each in named or each.pid in launchers or each.pid in drivers]
         if not self.has_trained:
-            self.title = " ".join(Path(word).name for word in (trainers or pythons or tree)[0].title.split())
-            self._patience = SECONDS_FOR_A_LIKELY_TRAINER if trainers else _patience_with(tree)
+            title = " ".join(Path(word).name for word in (trainers or pythons or tree)[0].title.split())
+            patience = SECONDS_FOR_A_LIKELY_TRAINER if trainers else _patience_with(tree)
+            if trainers or all(each.words[0] for each in tree):  # in an exec or an exit, /proc shows no program
+                self.title, self._patience = title, patience
         self.has_trained |= bool(trainers)
         self.has_a_driver |= any(each.pid in drivers for each in tree)
         self.has_a_trainers_name |= bool(named)
