@@ -22,6 +22,14 @@ def changed(image, tag, *lines):
     return tag
 
 
+def test_a_fork_of_the_fork_server_can_use_a_gpu(cuda):
+    done = simulate(cuda, "env", "RLBOOT_FORK_SERVER=1", "rlboot", "python", "-m", "verl.trainer.main_ppo", "--cfg=job")
+    assert done.returncode == 0, done.stderr[-8000:]
+    assert "passed: gpu-test" in done.stderr
+    assert "fork server" not in done.stderr
+
+
+@pytest.mark.long
 def test_verl_and_vllm_train_for_a_user_who_is_not_root(cuda, tag, tmp_path):
     done = rlbake("smoke", changed(cuda, tag, "USER 4242"), "--tier=sim", "--out", tmp_path, timeout=1500)
     log = (tmp_path / "logs/node-0.log").read_text()
