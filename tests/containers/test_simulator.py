@@ -129,7 +129,7 @@ def test_the_fork_server_serves_a_real_job(cuda):
     """Any fork of a process that has started CUDA fails, so this also shows that no preloaded module does."""
     reward = "import os\ndef compute_score(**sample): return float('RLBOOT_STUB' in os.environ)"
     job = f'echo "$0" >/tmp/reward.py; set -f; {recipe_on(1)} reward.custom_reward_function.path=/tmp/reward.py'
-    done = simulate(cuda, "env", "RLBOOT_FORK_SERVER=1", "rlboot", "bash", "-c", job, reward)
+    done = simulate(cuda, "env", "RLBOOT_FORK_SERVER=1", "TORCH_COMPILE_DISABLE=1", "rlboot", "bash", "-c", job, reward)
     assert done.returncode == 0, done.stderr[-8000:]
     assert "fork server" not in done.stdout + done.stderr
     assert re.findall(r"critic/score/mean:(\S+)", done.stdout) == ["1.0", "1.0"]
