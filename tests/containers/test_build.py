@@ -91,7 +91,12 @@ def test_rlboot_and_code_give_the_same_image_by_either_way_in_and_an_edit_adds_o
         files = f"./link; find / -xdev -regextype egrep -regex '/({ignored})' -prune -o -printf '%M %U %p\n'"
         settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
         code, *below = (step["Size"] for step in image.history() if step["Size"])
-        seen.append((built.tags, settings, {*inside(tag, files).splitlines()}, len(below)))
+        for_a_user = inside(
+            tag, "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort", "--user=4242"
+        )
+        seen.append(
+            (built.tags, settings, for_a_user, {*inside(tag, files).splitlines()}, below[1:])
+        )  # rlboot's varies
         assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
         assert image.attrs["RootFS"]["Layers"][:-2] == client.images.get(slim).attrs["RootFS"]["Layers"][:-1]
         (tmp_path / "edit").touch()
