@@ -94,9 +94,14 @@ def test_rlboot_and_code_give_the_same_image_by_either_way_in_and_an_edit_adds_o
         for_a_user = inside(
             tag, "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort", "--user=4242"
         )
-        seen.append(
-            (built.tags, settings, for_a_user, {*inside(tag, files).splitlines()}, below[1:])
-        )  # rlboot's varies
+        contents = inside(
+            tag,
+            "find / -xdev -type f ! -name '*.pyc' "
+            r"\( -path '/opt/rlbake/*' -o -name 'rlbake.*' -o -name 'ray_bootstrap*' \) -exec sha256sum {} + | sort",
+        )
+        assert "/opt/rlbake/bin/rlboot" in contents
+        below_rlboot = below[1:]
+        seen.append((built.tags, settings, for_a_user, {*inside(tag, files).splitlines()}, contents, below_rlboot))
         assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
         assert image.attrs["RootFS"]["Layers"][:-2] == client.images.get(slim).attrs["RootFS"]["Layers"][:-1]
         (tmp_path / "edit").touch()

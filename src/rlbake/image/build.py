@@ -4,6 +4,7 @@ import secrets
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import docker
@@ -56,8 +57,9 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
                 context.include_code(code, render.dockerfile(target, extras), folder)
             return task.run(inputs, options)
         if not (image := task.built_before(inputs, options)):
-            context.finish(render.dockerfile(target, replace(extras, src=None), packs_rlboot=True), folder)
-            image = task.built_before(stack, options) or task.run_and_load_rlboot(stack, options)
+            if not (image := task.built_before(stack, options)):
+                context.finish(render.dockerfile(target, replace(extras, src=None), packs_rlboot=True), folder)
+                image = task.run_and_load_rlboot(stack, options)
             image = top_layers.add_code(client, image, code, inputs) if extras.src else image
         tags = [*options.tags, task.tag_of(inputs)]
         for tag in tags:
@@ -81,6 +83,10 @@ class Build:
     name: str
     images: dict[str, str]  # the Dockerfile's arguments that name local images, BASE among them
     network: HostNetwork
+
+    @cached_property
+    def builder(self) -> buildkit.BuildClient:
+        return buildkit.ensure()
 
     def inputs(self) -> str:
         return context.digest(self.folder, self.client.images.get(self.images["BASE"]).id or "")
@@ -111,12 +117,12 @@ class Build:
         return image
 
     def _solve(self, inputs: str, options: Options, progress: Progress, *output: str) -> None:
-        builder, user = buildkit.ensure(), self.client.images.get(self.images["BASE"]).attrs["Config"].get("User")
+        user = self.client.images.get(self.images["BASE"]).attrs["Config"].get("User")
         arguments = {**self.images, "BASE_USER": user or "0", "INPUTS": inputs}
         with tempfile.TemporaryDirectory() as private:
             files = self.network.write_secrets(Path(private))
             command = [
-                *builder.command,
+                *self.builder.command,
                 "--progress=plain",
                 f"--platform={daemon.PLATFORM}",
                 "--network=host",  # so that steps reach what the host reaches, a proxy on loopback included
@@ -127,7 +133,7 @@ class Build:
                 str(self.folder),
             ]
             if not progress.is_a_sequel:
-                say(f"Building {self.name} on {self.images['BASE']} with `{builder.description}`")
+                say(f"Building {self.name} on {self.images['BASE']} with `{self.builder.description}`")
             _run(command, self.network, progress, verbose=options.verbose)
 
 
