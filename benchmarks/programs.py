@@ -83,6 +83,7 @@ class Nodes:
     def await_line(self, marker: str, patience: int = 180) -> tuple[float, str]:
         """When the head first printed a line with the marker, by the epoch, and the rest of that line."""
         follow = ["timeout", str(patience), "docker", "logs", "--follow", self.names[0]]
+        cause = f"The head did not print {marker!r}."
         with subprocess.Popen(
             follow, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         ) as log:
@@ -91,10 +92,10 @@ class Nodes:
                     log.terminate()
                     return time.time(), line.partition(marker)[2]
                 if "fork server" in line:  # it is only named when it is given up, and the figure would be another's
+                    cause = f"The run gave its fork server up: {line.strip()}"
                     log.terminate()
                     break
-        details = run("docker", "logs", self.names[0])
-        raise RlbakeError(f"The head did not print {marker!r}.", "Correct the error above.", details=details)
+        raise RlbakeError(cause, "Correct the error above.", details=run("docker", "logs", self.names[0]))
 
     def peak_memory(self) -> float:
         """Until the head exits: the most GB that all nodes' processes and shared memory held at once."""
