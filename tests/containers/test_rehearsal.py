@@ -61,7 +61,6 @@ def test_a_job_with_no_gpu_is_refused_and_never_quietly_rehearsed(cuda, tmp_path
     assert "No node has a GPU" in done.stderr
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("file", ["gpu_checks.py", "sampling.py", "recipes.py"])
 def test_against_the_real_libraries(cuda, file):
     mount = f"--volume={INSIDE}:/tests:ro"

@@ -54,7 +54,7 @@ def test_verl_accepts_the_gpu_settings(tmp_path, recipe, has_critic, nodes, gpus
 
 @pytest.mark.parametrize(("nodes", "gpus"), [(1, 1), (3, 8)])
 def test_verl_accepts_the_settings_of_the_gpu_smoke_test(tmp_path, nodes, gpus):
-    config = validated(overrides(tmp_path, Verl().smoke_command(TINY, nodes * gpus), nodes, gpus))
+    config = validated(overrides(tmp_path, Verl().smoke_command(nodes * gpus, is_simulated=False), nodes, gpus))
     assert config.trainer.total_training_steps == 2
     assert config.actor_rollout_ref.rollout.name == "vllm"
 
