@@ -8,18 +8,16 @@ import pytest
 
 from rlboot.supervisor.leftovers import Leftover
 from rlboot.system import procfs
-from support.nodes import Nodes
 from support.programs import eventually
 
 WORK = "import sys, time; time.sleep(0.7); print('work', 'done'); sys.exit(int(sys.argv[1]))"
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(nodes, tmp_path):
     for name in ("train.py", "upload.py"):
         (tmp_path / name).write_text(WORK)
-    with Nodes(tmp_path) as nodes:
-        yield nodes
+    return nodes
 
 
 def test_a_program_that_is_seen_as_it_exits_is_still_what_it_was(tmp_path):

@@ -5,13 +5,6 @@ import os
 import pytest
 
 from rlboot.util import log_copy
-from support.nodes import Nodes
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    with Nodes(tmp_path) as nodes:
-        yield nodes
 
 
 def test_each_node_appends_all_its_output_to_its_own_file(nodes, tmp_path):

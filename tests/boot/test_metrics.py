@@ -11,7 +11,6 @@ from rlboot.specs.metrics import Logged, Sample
 from rlboot.trainers.trl import Trl
 from rlboot.trainers.verl import Verl
 from rltrain.plan import Plan
-from support.nodes import Nodes
 from support.programs import eventually
 
 TRAINER = """
@@ -49,10 +48,9 @@ def written(folder, *entries):
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(nodes, tmp_path):
     (tmp_path / "trainer.py").write_text(TRAINER)
-    with Nodes(tmp_path) as nodes:
-        yield nodes
+    return nodes
 
 
 def test_a_validation_joins_its_steps_line_even_when_it_comes_late(tmp_path):

@@ -9,15 +9,8 @@ import pytest
 from rlboot.platforms.sagemaker import ending
 from rlboot.system.network import free_port
 from support import uploader
-from support.nodes import Nodes
 
 NOT_MANUAL = {"RLBOOT_RANK": ""}
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    with Nodes(tmp_path) as nodes:
-        yield nodes
 
 
 def test_a_node_on_sagemaker_stays_until_its_checkpoint_is_uploaded(nodes, tmp_path):

@@ -6,16 +6,9 @@ import time
 
 import pytest
 
-from support.nodes import Nodes
 from support.programs import rlboot
 
 NOT_WRITABLE = "/proc/no-such-folder"
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    with Nodes(tmp_path) as nodes:
-        yield nodes
 
 
 def test_the_verdict_is_the_last_line_though_hundreds_of_processes_end_with_the_job(nodes):

@@ -13,7 +13,6 @@ from rlboot.specs.events import Checked, History, Saved
 from rlboot.specs.report import Report, Step
 from rlboot.specs.settings import Settings
 from rlboot.specs.verdict import Outcome, UsageError, Verdict
-from support.nodes import Nodes
 
 WAIT_ONCE = 'echo "attempt $RLBOOT_ATTEMPT: $NODE_RANK of $NNODES"; [ $RLBOOT_ATTEMPT != 1 ] || sleep 20'
 TRAINER = """
@@ -31,10 +30,9 @@ time.sleep(99)
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(nodes, tmp_path):
     (tmp_path / "trainer.py").write_text(TRAINER)
-    with Nodes(tmp_path) as nodes:
-        yield nodes
+    return nodes
 
 
 def kill(node):

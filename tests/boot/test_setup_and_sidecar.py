@@ -12,7 +12,6 @@ from rlboot.system.network import free_port
 from rlboot.trainers.base import NoTrainer
 from rlboot.trainers.trl import Trl
 from rlboot.trainers.verl import Verl
-from support.nodes import Nodes
 
 SFT = "torchrun -m verl.trainer.sft_trainer"
 SERVER = """
@@ -27,12 +26,6 @@ with socket.create_server(("127.0.0.1", int(os.environ["RLBOOT_SIDECAR_PORT"])))
     time.sleep(99)
 """
 CALL = "echo >/dev/tcp/127.0.0.1/$RLBOOT_SIDECAR_PORT"
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    with Nodes(tmp_path) as nodes:
-        yield nodes
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import signal
 
 import pytest
 
-from support.nodes import Nodes
 from support.programs import write_program
 
 TRAINER = """
@@ -30,11 +29,10 @@ rank.wait()
 
 
 @pytest.fixture
-def nodes(tmp_path):
+def nodes(nodes, tmp_path):
     (tmp_path / "trainer.py").write_text(TRAINER)
     write_program(tmp_path / "torchrun", TORCHRUN)
-    with Nodes(tmp_path) as nodes:
-        yield nodes
+    return nodes
 
 
 def stopped(node, number=signal.SIGTERM):
