@@ -16,6 +16,13 @@ from support.programs import ROOT, rlbake, run, write_program
 
 pytestmark = pytest.mark.docker
 
+# Each one's mode and owner, and the hashes of rlboot's. BuildKit leaves some of its mount points, so those are skipped.
+EVERY_FILE = r"""
+    find / -xdev -regextype egrep -regex '/(passed|locks|scripts|entrypoint|.*__pycache__)' -prune -o \
+        -printf '%M %U %p\n' -type f -regex '/opt/rlbake/.*|.*/(rlbake[.]|ray_bootstrap)[^/]*' \
+        -exec sha256sum {} +
+"""
+
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--no-cache"], marks=pytest.mark.long)], ids=["cached", "cold"])
 def test_a_private_index_and_a_private_model_are_reached_and_leave_no_trace(slim, tag, index, tmp_path, flags):
@@ -87,21 +94,12 @@ def test_rlboot_and_code_give_the_same_image_by_either_way_in_and_an_edit_adds_o
         monkeypatch.setattr(top_layers, "is_worthwhile", lambda _client, answer=is_loaded: answer)
         built = builds.build(targets.find("slim"), Extras(src=tmp_path), builds.Options([tag]))
         image = client.images.get(tag)
-        ignored = "passed|locks|scripts|entrypoint|.*__pycache__"  # BuildKit leaves some of its mount points
-        files = f"./link; find / -xdev -regextype egrep -regex '/({ignored})' -prune -o -printf '%M %U %p\n'"
         settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
-        code, *below = (step["Size"] for step in image.history() if step["Size"])
-        for_a_user = inside(
-            tag, "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort", "--user=4242"
-        )
-        contents = inside(
-            tag,
-            "find / -xdev -type f ! -name '*.pyc' "
-            r"\( -path '/opt/rlbake/*' -o -name 'rlbake.*' -o -name 'ray_bootstrap*' \) -exec sha256sum {} + | sort",
-        )
-        assert "/opt/rlbake/bin/rlboot" in contents
-        below_rlboot = below[1:]
-        seen.append((built.tags, settings, for_a_user, {*inside(tag, files).splitlines()}, contents, below_rlboot))
+        code, _rlboot, *below = (step["Size"] for step in image.history() if step["Size"])
+        files = {*inside(tag, EVERY_FILE).splitlines()}
+        assert any(line.endswith("  /opt/rlbake/bin/rlboot") for line in files)
+        assert inside(tag, "./link", "--user=4242").strip() == "ran"
+        seen.append((built.tags, settings, files, below))
         assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
         assert image.attrs["RootFS"]["Layers"][:-2] == client.images.get(slim).attrs["RootFS"]["Layers"][:-1]
         (tmp_path / "edit").touch()

@@ -81,9 +81,9 @@ class Backend:
     def has_known_memory(self) -> bool:
         return False
 
-    def training(self, role: str, model: Model, tokens: int) -> Training:
-        """With that many tokens in a micro batch. Only if it has known memory."""
-        raise NotImplementedError
+    def training(self, role: str, model: Model, tokens: int) -> Training | None:
+        """With that many tokens in a micro batch."""
+        return None
 
     def frozen_bytes(self) -> float:
         """Of a reference model that stays on each GPU."""
