@@ -57,10 +57,10 @@ def build(target: Target, extras: Extras, options: Options) -> Built:
                 context.include_code(code, render.dockerfile(target, extras), folder)
             return task.run(inputs, options)
         if not (image := task.built_before(inputs, options)):
-            dockerfile = render.dockerfile(target, replace(extras, src=None), packs_rlboot=True)
-            image = task.built_before(stack, options) or task.run_and_load_rlboot(dockerfile, stack, options)
-            if extras.src:
-                image = top_layers.add_code(client, image, code, inputs)
+            if not (image := task.built_before(stack, options)):
+                context.finish(render.dockerfile(target, replace(extras, src=None), packs_rlboot=True), folder)
+                image = task.run_and_load_rlboot(stack, options)
+            image = top_layers.add_code(client, image, code, inputs) if extras.src else image
         tags = [*options.tags, task.tag_of(inputs)]
         for tag in tags:
             image.tag(*parse_repository_tag(tag))
@@ -102,9 +102,8 @@ class Build:
         self._solve(inputs, options, Progress(), *(f"--tag={tag}" for tag in tags))
         return Built(tags, self.client.images.get(tags[0]).attrs["Size"])
 
-    def run_and_load_rlboot(self, dockerfile: str, inputs: str, options: Options) -> Image:
+    def run_and_load_rlboot(self, inputs: str, options: Options) -> Image:
         """For a Dockerfile that packs rlboot's layer. That comes first, since it needs every proof to pass."""
-        context.finish(dockerfile, self.folder)
         below = self.tag_of(f"without-rlboot-{secrets.token_hex(4)}")
         with tempfile.TemporaryDirectory() as out:
             self._solve(inputs, options, Progress(), "--target=rlboot-layer", f"--output={out}")
