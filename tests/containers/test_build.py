@@ -96,10 +96,13 @@ def test_rlboot_and_code_give_the_same_image_by_either_way_in_and_an_edit_adds_o
         image = client.images.get(tag)
         settings = {key: image.attrs["Config"][key] for key in ("Env", "Labels", "Entrypoint", "WorkingDir", "User")}
         code, _rlboot, *below = (step["Size"] for step in image.history() if step["Size"])
-        files = {*inside(tag, EVERY_FILE).splitlines()}
+        files = {*inside(tag, f"./link; {EVERY_FILE}").splitlines()}
         assert any(line.endswith("  /opt/rlbake/bin/rlboot") for line in files)
-        assert inside(tag, "./link", "--user=4242").strip() == "ran"
-        seen.append((built.tags, settings, files, below))
+        for_a_user = inside(
+            tag, "./link; find /opt/ml/code /opt -maxdepth 2 -printf '%M %U %p\n' | sort", "--user=4242"
+        )
+        assert for_a_user.startswith("ran\n")
+        seen.append((built.tags, settings, for_a_user, files, below))
         assert code < 1000  # the two ways differ in whether Docker counts a link's bytes
         assert image.attrs["RootFS"]["Layers"][:-2] == client.images.get(slim).attrs["RootFS"]["Layers"][:-1]
         (tmp_path / "edit").touch()
